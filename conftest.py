@@ -1,0 +1,25 @@
+"""Skips the tests that this machine or this run cannot serve, and says why."""
+
+import importlib.util
+import os
+
+import pytest
+
+# Torch's CPU threads fight xdist's workers. Set before torch loads, and inherited by child processes.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--download", action="store_true", help="also run tests that fetch releases or models")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("download") and not item.config.getoption("--download"):
+        pytest.skip("needs a download: pass --download")
+    if item.get_closest_marker("nemo") and importlib.util.find_spec("nemo") is None:
+        pytest.skip("needs nemo-toolkit[asr]: run `make test-nemo`")
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA device")
