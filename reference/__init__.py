@@ -1,0 +1,26 @@
+"""Oracles: the rules in their plainest form, slow and checkable by eye. Standard library only."""
+
+from .arena.scoring import next_node, score_row, text_total
+from .arena.store import Extent, Store
+from .arena.tree import Tree
+from .planner.accounting import Account, Model, Row, account
+from .planner.admission import cheapest_split_bytes, split_bytes
+from .planner.pricing import ArtPricing, Price, Profile
+
+__all__ = [
+    "Account",
+    "ArtPricing",
+    "Extent",
+    "Model",
+    "Price",
+    "Profile",
+    "Row",
+    "Store",
+    "Tree",
+    "account",
+    "cheapest_split_bytes",
+    "next_node",
+    "score_row",
+    "split_bytes",
+    "text_total",
+]

@@ -1,0 +1,1 @@
+"""Runs NeMo and ART from their own files, without installing them."""

@@ -1,0 +1,1 @@
+"""Oracles for phrase trees, their scores and their storage."""

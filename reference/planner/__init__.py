@@ -1,0 +1,1 @@
+"""Oracles for token accounting, `art` pricing and splits."""
