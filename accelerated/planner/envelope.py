@@ -1,0 +1,128 @@
+"""An upper bound on the bytes that one grad mode takes, fitted to measurements.
+
+The bound is built from maxima and sums of terms with non-negative slopes, so it cannot fall as a share
+grows, whatever was measured. Rounding keeps that: IEEE sums and products are monotone too.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .accounting import Share
+
+TRUST_GROWTH = 4
+
+# Bytes of memory for each byte of output: the output, its gradient and the loss's temporaries.
+_OUTPUT_FACTORS = np.array([1, 1.125, 1.25, 1.5, 1.75, 2, 2.5, 3, 3.5, 4, 5, 6, 7, 8, 10, 12])
+_SLOPE_STEPS = np.linspace(1, 0, 65)
+# Fits that waste at most this much more than the best are not told apart by the data.
+_TIE = 1.01
+
+
+class Prior(NamedTuple):
+    """What is assumed where nothing was measured."""
+
+    token_bytes: int
+    output_factor: int
+    one_time_bytes: int  # the most that a small measurement is suspected of paying only once
+
+
+class Plane(NamedTuple):
+    fixed_bytes: float
+    token_bytes: float
+    output_factor: float
+
+
+class Slopes(NamedTuple):
+    """The cost of going past the largest measured value: `near` as far as trust reaches, then `far`."""
+
+    seen: int
+    near: float
+    far: float
+
+    def beyond(self, value: int) -> float:
+        reach = TRUST_GROWTH * self.seen
+        return self.near * max(0, min(value, reach) - self.seen) + self.far * max(0, value - reach)
+
+
+def widest(shares: Sequence[Share]) -> Share:
+    return Share(*map(max, zip(Share(0, 0, 0), *shares, strict=True)))
+
+
+def within(share: Share, limit: Share, factor: int = 1) -> bool:
+    return (
+        share.live_tokens <= factor * limit.live_tokens
+        and share.output_bytes <= factor * limit.output_bytes
+        and share.head_tokens <= factor * limit.head_tokens
+    )
+
+
+class Envelope:
+    def __init__(self, samples: Sequence[tuple[Share, float]], prior: Prior) -> None:
+        self.seen = widest([share for share, _ in samples])
+        self._planes = [Plane(0, 0, 0)]
+        self._flat_bytes = 0.0
+        self._tokens = Slopes(0, 0, prior.token_bytes)
+        self._outputs = Slopes(0, 0, prior.output_factor)
+        if samples:
+            self._fit(samples, prior)
+
+    def __call__(self, share: Share) -> float:
+        if share.live_tokens == 0:
+            return 0.0
+        tokens = min(share.live_tokens, self.seen.live_tokens)
+        output_bytes = min(share.output_bytes, self.seen.output_bytes)
+        measured = max(
+            fixed + slope * tokens + factor * output_bytes for fixed, slope, factor in self._planes
+        )
+        beyond = self._tokens.beyond(share.live_tokens) + self._outputs.beyond(share.output_bytes)
+        return max(self._flat_bytes, measured + beyond)
+
+    def trusts(self, share: Share) -> bool:
+        return within(share, self.seen, TRUST_GROWTH)
+
+    def _fit(self, samples: Sequence[tuple[Share, float]], prior: Prior) -> None:
+        table = np.array([(share.live_tokens, share.output_bytes, cost) for share, cost in samples], float)
+        tokens, outputs, costs = table.T
+        costs = np.maximum(costs, outputs)
+        # If twice the work was done in no more memory, the sample shows a flat cost and no slope.
+        flat = (
+            (tokens >= 2 * tokens[:, None]) & (outputs >= outputs[:, None]) & (costs <= costs[:, None])
+        ).any(axis=1)
+        self._flat_bytes = min(prior.one_time_bytes, float(costs[flat].max(initial=0)))
+        self._planes = _covering_planes(tokens[~flat], outputs[~flat], costs[~flat])
+
+        # Past the largest sample its fixed part may really be slope, so trusted growth is proportional.
+        # Further out that guess would refuse work on the strength of one tiny call.
+        seen = self.seen.live_tokens
+        near = max(fixed / seen + slope for fixed, slope, _ in self._planes)
+        far = max(min(near, prior.token_bytes), near - prior.one_time_bytes / seen)
+        self._tokens = Slopes(seen, near, far)
+        least, most = self._planes[0].output_factor, self._planes[-1].output_factor
+        self._outputs = Slopes(self.seen.output_bytes, most, max(least, min(most, prior.output_factor)))
+
+
+def _covering_planes(tokens: np.ndarray, outputs: np.ndarray, costs: np.ndarray) -> list[Plane]:
+    """The tightest planes that lie above every sample, with the lowest and the highest output factor.
+
+    When outputs grew in step with tokens, the samples cannot say which of the two took the memory. Keeping
+    both answers prices either kind of later work safely. A grid, unlike a solver, needs no tolerances and
+    gives the same bits on every machine.
+    """
+    rest = np.maximum(costs - _OUTPUT_FACTORS[:, None] * outputs, 0)  # [factor, sample]
+    large = 2 * tokens >= tokens.max()
+    slopes = (rest[:, large] / tokens[large]).max(axis=1)[:, None] * _SLOPE_STEPS  # [factor, slope]
+    fixed = np.maximum((rest[:, None, :] - slopes[:, :, None] * tokens).max(axis=2), 0)
+    # Between absolute waste, which ignores small waves, and relative waste, which they would rule.
+    weights = 1 / np.sqrt(costs)
+    one, mean_tokens, mean_outputs = np.cumsum([weights, weights * tokens, weights * outputs], axis=1)[:, -1]
+    # The surcharge settles ties in favour of slope, the safe side for the larger waves to come.
+    total = _TIE * fixed * one + slopes * mean_tokens + _OUTPUT_FACTORS[:, None] * mean_outputs
+    steps = total.argmin(axis=1)
+    best = total.min(axis=1)
+    tied = np.flatnonzero(best <= _TIE * best.min())
+    return [
+        Plane(float(fixed[row, steps[row]]), float(slopes[row, steps[row]]), float(_OUTPUT_FACTORS[row]))
+        for row in sorted({tied[0], tied[-1]})
+    ]
