@@ -1,4 +1,5 @@
 """The Triton kernels. Names starting with `p_` are pointers, and compile-time constants are capitals.
 
+Triton reads an annotation as the type to compile for, so only constants and launch integers have one.
 Triton 3.6's interpreter cannot `range` over a run-time value, so every such loop is a `while`.
 """

@@ -4,6 +4,8 @@ The deepest arc for a token must win, so levels of the failure chain are written
 barrier between them. The root and the first HEAD levels are fetched ahead, which is all of most chains.
 """
 
+# ruff: noqa: ANN001, ANN201, ANN202
+
 import triton
 import triton.language as tl
 

@@ -4,6 +4,8 @@ Each logit must be added to exactly once. Arcs go first, deepest first, and each
 scratch bitmap. Then one dense pass adds the default to the columns that nobody claimed.
 """
 
+# ruff: noqa: ANN001, ANN201, ANN202
+
 import triton
 import triton.language as tl
 

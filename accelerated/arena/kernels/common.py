@@ -1,5 +1,7 @@
 """What the kernels share: the record layout, opening a row, and looking tokens up."""
 
+# ruff: noqa: ANN001, ANN201
+
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -37,7 +39,7 @@ ALIGN = tl.constexpr(32)
 def kernel(function: Callable[..., None]) -> Any:
     """`triton.jit` for an entry point whose code depends on its constants and pointer types alone.
 
-    By default Triton compiles again for each pattern of values and alignments, which a cached launch would miss.
+    By default Triton also specialises on values and alignments, which a cached launch would not notice.
     """
     parameters = [name for name in inspect.signature(function).parameters if not name.isupper()]
     return triton.jit(function, do_not_specialize=parameters, do_not_specialize_on_alignment=parameters)

@@ -3,6 +3,8 @@
 It is a kernel of its own because NeMo's rule needs the largest score of the whole row, which no tile knows.
 """
 
+# ruff: noqa: ANN001, ANN201, ANN202
+
 import triton
 import triton.language as tl
 

@@ -1,5 +1,7 @@
 """Follows each row's tokens, without scoring the rest of the vocabulary."""
 
+# ruff: noqa: ANN001, ANN201
+
 import triton.language as tl
 
 from .common import kernel, look_up, open_row
