@@ -4,6 +4,7 @@ import math
 import os
 import warnings
 from collections.abc import Iterable, Mapping
+from itertools import starmap
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -61,7 +62,7 @@ def tokenize_phrases(
 def _checked(phrases: Iterable[str | Phrase] | Mapping[str, float | None]) -> list[Phrase]:
     if isinstance(phrases, str | bytes | os.PathLike):
         raise TypeError(f"phrases must be a list, got {phrases!r}; for a file, pass read_phrases(path)")
-    items = [Phrase(*pair) for pair in phrases.items()] if isinstance(phrases, Mapping) else phrases
+    items = starmap(Phrase, phrases.items()) if isinstance(phrases, Mapping) else phrases
     checked = []
     for item in items:
         phrase = Phrase(item) if isinstance(item, str) else item
