@@ -15,7 +15,7 @@ TRUST_GROWTH = 4
 
 # Bytes of memory for each byte of output: the output, its gradient and the loss's temporaries.
 _OUTPUT_FACTORS = np.array([1, 1.125, 1.25, 1.5, 1.75, 2, 2.5, 3, 3.5, 4, 5, 6, 7, 8, 10, 12])
-_SLOPE_STEPS = np.linspace(1, 0, 65)
+_SLOPE_STEPS = np.linspace(1, 0, 33)
 # Fits that waste at most this much more than the best are not told apart by the data.
 _TIE = 1.01
 
@@ -42,8 +42,8 @@ class Slopes(NamedTuple):
     far: float
 
     def beyond(self, value: int) -> float:
-        reach = TRUST_GROWTH * self.seen
-        return self.near * max(0, min(value, reach) - self.seen) + self.far * max(0, value - reach)
+        extra = max(0, value - self.seen)
+        return max(self.near * min(extra, (TRUST_GROWTH - 1) * self.seen), self.far * extra)
 
 
 def widest(shares: Sequence[Share]) -> Share:
@@ -90,20 +90,26 @@ class Envelope:
         flat = (
             (tokens >= 2 * tokens[:, None]) & (outputs >= outputs[:, None]) & (costs <= costs[:, None])
         ).any(axis=1)
-        self._flat_bytes = min(prior.one_time_bytes, float(costs[flat].max(initial=0)))
-        self._planes = _covering_planes(tokens[~flat], outputs[~flat], costs[~flat])
+        # A cost charged to every wave, however small, must stay well under the budget that waves fill.
+        allowance_bytes = min(prior.one_time_bytes, float(costs.max()) / 4)
+        self._flat_bytes = min(allowance_bytes, float(costs[flat].max(initial=0)))
+        tokens, outputs, costs = tokens[~flat], outputs[~flat], costs[~flat]
+        self._planes = _covering_planes(tokens, outputs, costs, max(allowance_bytes, float(costs.min())))
 
-        # Past the largest sample its fixed part may really be slope, so trusted growth is proportional.
-        # Further out that guess would refuse work on the strength of one tiny call.
+        # Past the largest sample its fixed part may really be slope, so trusted growth is proportional,
+        # within reason. Further out, that guess would refuse work on the strength of one tiny call.
         seen = self.seen.live_tokens
-        near = max(fixed / seen + slope for fixed, slope, _ in self._planes)
-        far = max(min(near, prior.token_bytes), near - prior.one_time_bytes / seen)
-        self._tokens = Slopes(seen, near, far)
+        proportional = max(fixed / seen + slope for fixed, slope, _ in self._planes)
+        recurring = (costs - self._planes[0].output_factor * outputs - prior.one_time_bytes) / tokens
+        far = max(min(proportional, prior.token_bytes), float(recurring[2 * tokens >= seen].max()))
+        self._tokens = Slopes(seen, min(proportional, far + TRUST_GROWTH * prior.token_bytes), far)
         least, most = self._planes[0].output_factor, self._planes[-1].output_factor
         self._outputs = Slopes(self.seen.output_bytes, most, max(least, min(most, prior.output_factor)))
 
 
-def _covering_planes(tokens: np.ndarray, outputs: np.ndarray, costs: np.ndarray) -> list[Plane]:
+def _covering_planes(
+    tokens: np.ndarray, outputs: np.ndarray, costs: np.ndarray, max_fixed_bytes: float
+) -> list[Plane]:
     """The tightest planes that lie above every sample, with the lowest and the highest output factor.
 
     When outputs grew in step with tokens, the samples cannot say which of the two took the memory. Keeping
@@ -112,7 +118,9 @@ def _covering_planes(tokens: np.ndarray, outputs: np.ndarray, costs: np.ndarray)
     """
     rest = np.maximum(costs - _OUTPUT_FACTORS[:, None] * outputs, 0)  # [factor, sample]
     large = 2 * tokens >= tokens.max()
-    slopes = (rest[:, large] / tokens[large]).max(axis=1)[:, None] * _SLOPE_STEPS  # [factor, slope]
+    gentlest = (np.maximum(rest - max_fixed_bytes, 0) / tokens).max(axis=1, keepdims=True)
+    steepest = np.maximum(gentlest, (rest[:, large] / tokens[large]).max(axis=1, keepdims=True))
+    slopes = gentlest + (steepest - gentlest) * _SLOPE_STEPS  # [factor, slope]
     fixed = np.maximum((rest[:, None, :] - slopes[:, :, None] * tokens).max(axis=2), 0)
     # Between absolute waste, which ignores small waves, and relative waste, which they would rule.
     weights = 1 / np.sqrt(costs)

@@ -12,7 +12,7 @@ from .accounting import Load, ModelShape, Share
 from .checks import fields
 from .envelope import TRUST_GROWTH, Envelope, Prior, widest, within
 from .pricing import FREE, Cost
-from .samples import Sample, Samples
+from .samples import Point, Sample, Samples
 
 MARGIN = 1.06
 
@@ -39,7 +39,8 @@ class Fit:
     """One quantity, peak or retained bytes, as a function of the two shares."""
 
     def __init__(self, samples: Samples, no_grad_prior: Prior, grad_prior: Prior) -> None:
-        every = list(samples)
+        # Samples come cheapest first, so of one plan's forward and backward peaks the higher is kept.
+        every = list({sample.point: sample for sample in samples}.values())
         mixed = [sample for sample in every if sample.no_grad.live_tokens and sample.grad.live_tokens]
         self._no_grad = Envelope(
             [(sample.no_grad, sample.cost_bytes) for sample in every if not sample.grad.live_tokens],
@@ -62,17 +63,12 @@ class Fit:
         self._mixed_no_grad = widest([sample.no_grad for sample in mixed])
         self._mixed_ratio = max((s.no_grad.live_tokens / s.grad.live_tokens for s in mixed), default=0.0)
         # The bound is monotone, so a sample that it covers at its corner can never raise an estimate.
-        self._floors = [
-            sample
-            for sample in every
-            if sample.cost_bytes
-            > int(MARGIN * self._bound(Share(*sample.corner[:3]), Share(*sample.corner[3:])))
-        ]
+        self._floors = [sample for sample in samples if sample.cost_bytes > self._with_margin(sample.corner)]
 
     def estimate(self, load: Load) -> int:
         point = load.no_grad + load.grad
         floor = max((s.cost_bytes for s in self._floors if all(map(ge, point, s.corner))), default=0)
-        return max(floor, math.ceil(MARGIN * self._bound(load.no_grad, load.grad)))
+        return max(floor, self._with_margin(point))
 
     def trusts(self, load: Load) -> bool:
         # No-grad tokens that were only ever measured beside gradients are trusted in like company.
@@ -87,6 +83,9 @@ class Fit:
     def out_of_reach(self, load: Load) -> bool:
         reach = widest([self._no_grad.seen, self._mixed_no_grad])
         return not (self._grad.trusts(load.grad) and within(load.no_grad, reach, TRUST_GROWTH))
+
+    def _with_margin(self, point: Point) -> int:
+        return math.ceil(MARGIN * self._bound(Share(*point[:3]), Share(*point[3:])))
 
     def _bound(self, no_grad: Share, grad: Share) -> float:
         if grad.live_tokens == 0:

@@ -1,0 +1,165 @@
+"""Tree attention, lent to a transformers model for packed calls only. Its other calls are untouched."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import torch
+from torch.nn.attention.flex_attention import flex_attention
+from torch.nn.functional import scaled_dot_product_attention
+
+from .tree import Tree
+
+# Both the name under which transformers finds `_attend`, and the keyword that carries a Pass down to it.
+NAME = "bystander_tree"
+
+_MIN_FLEX_HEAD_SIZE = 16
+# One kernel for each head shape, grad mode and window. Past torch's default of 8, it would stop compiling.
+_KERNEL_LIMIT = 64
+
+
+@dataclass(eq=False)
+class Pass:
+    """One packed forward: its tree, and each attention layer that it reached, with the layer's window."""
+
+    tree: Tree
+    flex: bool
+    layers: dict[torch.nn.Module, int | None] = field(default_factory=dict)
+    displaced: list[str] = field(default_factory=list)
+
+
+def register() -> None:
+    try:
+        from transformers import AttentionInterface
+    except ImportError as error:
+        raise ImportError("PackedModel needs transformers: pip install 'bystander[transformers]'") from error
+    AttentionInterface.register(NAME, _attend)
+
+
+@contextmanager
+def selected(config: Any) -> Iterator[None]:
+    """Select tree attention. For a name that it has no mask for, transformers also builds no mask."""
+    before = config._attn_implementation_internal
+    config._attn_implementation_internal = NAME
+    try:
+        yield
+    finally:
+        config._attn_implementation_internal = before
+
+
+def follow_recomputation(layer: torch.nn.Module) -> None:
+    """Select tree attention whenever the layer is given a Pass.
+
+    Gradient checkpointing calls the layer again in the backward, long after `selected` has ended.
+    """
+    if _before_layer not in layer._forward_pre_hooks.values():
+        layer.register_forward_pre_hook(_before_layer, with_kwargs=True)
+        layer.register_forward_hook(_after_layer, with_kwargs=True, always_call=True)
+
+
+def _before_layer(layer: Any, _args: Any, kwargs: dict[str, Any]) -> None:
+    if NAME in kwargs:
+        kwargs[NAME].displaced.append(layer.config._attn_implementation_internal)
+        layer.config._attn_implementation_internal = NAME
+
+
+def _after_layer(layer: Any, _args: Any, kwargs: dict[str, Any], _output: Any) -> None:
+    if NAME in kwargs and kwargs[NAME].displaced:
+        layer.config._attn_implementation_internal = kwargs[NAME].displaced.pop()
+
+
+def _attend(
+    layer: torch.nn.Module,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attention_mask: Any,
+    *,
+    dropout: float = 0.0,
+    scaling: float | None = None,
+    sliding_window: int | None = None,
+    softcap: float | None = None,
+    **kwargs: Any,
+) -> tuple[torch.Tensor, None]:
+    """query: [1, heads, rows, size]; key, value: [1, key heads, rows, size]. Returns [1, rows, heads, size]."""
+    name = type(layer).__name__
+    if NAME not in kwargs:
+        raise ValueError(f"{name} is not handed the model's keyword arguments, so it cannot be given a tree")
+    if (
+        attention_mask is not None
+        or kwargs.get("s_aux") is not None
+        or kwargs.get("position_bias") is not None
+    ):
+        raise ValueError(
+            f"{name} uses a mask, bias or sink of its own, which packed execution does not support"
+        )
+    if dropout:
+        raise ValueError(f"{name} has attention dropout {dropout}: set it to 0, or call model.eval()")
+    this: Pass = kwargs[NAME]
+    this.layers[layer] = sliding_window
+    scale = query.shape[-1] ** -0.5 if scaling is None else scaling
+    attend = _flex if this.flex else _dense
+    # Under autocast, rotary embeddings leave the query and key wider than the value.
+    output = attend(
+        query.to(value.dtype), key.to(value.dtype), value, this.tree, sliding_window, scale, softcap
+    )
+    return output.transpose(1, 2).contiguous(), None
+
+
+def _dense(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    tree: Tree,
+    window: int | None,
+    scale: float,
+    softcap: float | None,
+) -> torch.Tensor:
+    mask = tree.dense_mask(window)
+    key, value = (part.repeat_interleave(query.shape[1] // part.shape[1], dim=1) for part in (key, value))
+    if softcap is None:
+        return scaled_dot_product_attention(query, key, value, attn_mask=mask, scale=scale)
+    scores = softcap * torch.tanh(query @ key.mT * scale / softcap)
+    return scores.masked_fill(~mask, -torch.inf).softmax(dim=-1) @ value
+
+
+def _flex(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    tree: Tree,
+    window: int | None,
+    scale: float,
+    softcap: float | None,
+) -> torch.Tensor:
+    def padded(part: torch.Tensor) -> torch.Tensor:
+        _, heads, rows, size = part.shape
+        whole = part.new_zeros(1, tree.padded_length, heads, max(size, _MIN_FLEX_HEAD_SIZE))
+        whole[:, :rows, :, :size] = part.transpose(1, 2)
+        return whole.transpose(1, 2)
+
+    kernel = _kernel(scale, softcap)
+    # Lengths are symbolic, even one that happens to equal a head count; the scale and cap must be constants.
+    dynamo: Any = torch._dynamo.config
+    shapes: Any = torch.fx.experimental._config  # pyright: ignore[reportAttributeAccessIssue]
+    with (
+        dynamo.patch(recompile_limit=_KERNEL_LIMIT, specialize_float=True),
+        shapes.patch(use_duck_shape=False),
+    ):
+        output = kernel(padded(query), padded(key), padded(value), tree.block_mask(window))
+    return output[:, :, : tree.length, : value.shape[-1]]
+
+
+@cache
+def _kernel(scale: float, softcap: float | None) -> Callable[..., torch.Tensor]:
+    def capped(score: torch.Tensor, *_place: torch.Tensor) -> torch.Tensor:
+        return softcap * torch.tanh(score / softcap)  # pyright: ignore[reportOptionalOperand, reportOperatorIssue]
+
+    def attend(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: Any) -> Any:
+        score_mod = None if softcap is None else capped
+        return flex_attention(query, key, value, score_mod, mask, scale=scale, enable_gqa=True)
+
+    # Uncompiled flex attention is quadratic in memory; `fullgraph` makes falling back to it an error.
+    return torch.compile(attend, dynamic=True, fullgraph=True)

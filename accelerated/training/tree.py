@@ -1,0 +1,102 @@
+"""Which packed rows may attend to which: a token sees its ancestors and itself."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch.nn.attention.flex_attention import BlockMask
+
+from ..planner import PackedGroup
+
+BLOCK_TOKENS = 128
+
+
+def subtree_ends(positions: np.ndarray) -> np.ndarray:
+    """For rows in depth-first order, the first row after each row's subtree. Positions are depths."""
+    ends = np.full(len(positions), len(positions), np.int32)
+    starts = np.flatnonzero(np.diff(positions, prepend=positions[0]) != 1).tolist()
+    path: list[tuple[int, int]] = []  # the ranges of rows from the root to the latest row
+    for start, stop in zip(starts, [*starts[1:], len(positions)], strict=True):
+        while path:
+            low, high = path.pop()
+            kept = min(max(int(positions[start] - positions[low]), 0), high - low)
+            ends[low + kept : high] = start
+            if kept:
+                path.append((low, low + kept))
+                break
+        path.append((start, stop))
+    return ends
+
+
+class Tree:
+    """A group's attention masks. Row k is visible from row q when k <= q < ends[k], and within any window."""
+
+    def __init__(self, group: PackedGroup, device: torch.device) -> None:
+        self.length = group.packed_tokens
+        # Whole blocks, and at least two, so that one compiled kernel serves every length.
+        self.padded_length = max(2, -(-self.length // BLOCK_TOKENS)) * BLOCK_TOKENS
+        self._positions = np.zeros(self.padded_length, np.int32)
+        self._positions[: self.length] = group.positions.numpy()
+        self._ends = subtree_ends(self._positions)
+        self._device = device
+        self._dense: dict[int | None, torch.Tensor] = {}
+        self._blocks: dict[int | None, BlockMask] = {}
+
+    @cached_property
+    def _on_device(self) -> tuple[torch.Tensor, torch.Tensor]:
+        return torch.from_numpy(self._ends).to(self._device), torch.from_numpy(self._positions).to(
+            self._device
+        )
+
+    def _rule(self, window: int | None):  # noqa: ANN202
+        ends, positions = self._on_device
+
+        def ancestor(_batch: object, _head: object, query: torch.Tensor, key: torch.Tensor) -> torch.Tensor:
+            return (key <= query) & (query < ends[key])
+
+        if window is None:
+            return ancestor
+        oldest = positions - window
+
+        def recent(_batch: object, _head: object, query: torch.Tensor, key: torch.Tensor) -> torch.Tensor:
+            return (key <= query) & (query < ends[key]) & (positions[key] > oldest[query])
+
+        return recent
+
+    def dense_mask(self, window: int | None) -> torch.Tensor:
+        """[length, length] bool."""
+        if window not in self._dense:
+            rows = torch.arange(self.length, device=self._device)
+            self._dense[window] = self._rule(window)(0, 0, rows[:, None], rows)
+        return self._dense[window]
+
+    def block_mask(self, window: int | None) -> BlockMask:
+        """The same rule over `padded_length` rows, from each block's extremes: no [length, length] table."""
+        if window not in self._blocks:
+            ends = self._ends.reshape(-1, BLOCK_TOKENS)
+            blocks = np.arange(len(ends))
+            first_rows = blocks[:, None] * BLOCK_TOKENS
+            some = (blocks <= blocks[:, None]) & (ends.max(axis=1) > first_rows)  # [query block, key block]
+            every = (blocks < blocks[:, None]) & (ends.min(axis=1) >= first_rows + BLOCK_TOKENS)
+            if window is not None:
+                positions = self._positions.reshape(-1, BLOCK_TOKENS)
+                lowest, highest = positions.min(axis=1), positions.max(axis=1)
+                some &= lowest[:, None] - highest < window
+                every &= highest[:, None] - lowest < window
+            self._blocks[window] = BlockMask.from_kv_blocks(
+                *self._listed(some & ~every),
+                *self._listed(every),
+                BLOCK_SIZE=BLOCK_TOKENS,
+                mask_mod=self._rule(window),
+                seq_lengths=(self.padded_length, self.padded_length),
+            )
+        return self._blocks[window]
+
+    def _listed(self, chosen: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
+        """For each query block, how many key blocks are chosen, and their numbers first."""
+        counts = chosen.sum(axis=1, dtype=np.int32)
+        numbers = np.argsort(~chosen, axis=1, kind="stable").astype(np.int32)
+        return (
+            torch.from_numpy(counts)[None, None].to(self._device),
+            torch.from_numpy(numbers)[None, None].to(self._device),
+        )
