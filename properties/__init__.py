@@ -1,0 +1,35 @@
+"""Laws, their cases and strategies, and the protocols that a subject meets."""
+
+from . import arena as arena
+from . import planner as planner
+from .arena.cases import Form, PhraseList
+from .arena.protocol import Arena, ArenaSubject, Batch, Built, Full, Layout, Slot, Table
+from .expect import Violation
+from .law import LAWS, Law, Scope
+from .planner.cases import Setup
+from .planner.protocol import Admission, Placement, Plan, Planner, PlannerSubject, Refused, Wave
+
+__all__ = [
+    "LAWS",
+    "Admission",
+    "Arena",
+    "ArenaSubject",
+    "Batch",
+    "Built",
+    "Form",
+    "Full",
+    "Law",
+    "Layout",
+    "PhraseList",
+    "Placement",
+    "Plan",
+    "Planner",
+    "PlannerSubject",
+    "Refused",
+    "Scope",
+    "Setup",
+    "Slot",
+    "Table",
+    "Violation",
+    "Wave",
+]

@@ -43,8 +43,8 @@ def _cached(name: str, fill: Callable[[Path], None]) -> Path:
     return entry
 
 
-def wheel_sha256(wheel: Path) -> str:
-    with wheel.open("rb") as file:
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
@@ -56,7 +56,7 @@ def unpack_wheel(wheel: Path) -> Path:
         except zipfile.BadZipFile as error:
             raise CannotRun(f"{wheel} is not a readable wheel: {error}") from None
 
-    return _cached(f"unpacked/{wheel_sha256(wheel)[:24]}", unpack)
+    return _cached(f"unpacked/{sha256_of(wheel)[:24]}", unpack)
 
 
 def fetch_wheel(project: str, version: str) -> Path:

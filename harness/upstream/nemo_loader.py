@@ -64,11 +64,12 @@ def _unquote_constexpr(kernels: Any) -> None:
     """Triton's interpreter does not see a constexpr whose annotation is a string."""
     import triton.language as tl
 
-    for kernel in vars(kernels).values():
-        annotations = getattr(getattr(kernel, "fn", None), "__annotations__", {})
-        annotations.update(
-            {name: tl.constexpr for name, kind in annotations.items() if kind == "tl.constexpr"}
-        )
+    for kernel in list(vars(kernels).values()):
+        if type(kernel).__name__ == "InterpretedFunction":
+            annotations = kernel.rewrite().__annotations__
+            annotations.update(
+                {name: tl.constexpr for name, kind in annotations.items() if kind == "tl.constexpr"}
+            )
 
 
 class Nemo:

@@ -1,0 +1,4 @@
+class Fault: ...
+
+
+FAULTS = {}

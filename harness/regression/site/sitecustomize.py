@@ -1,0 +1,90 @@
+"""Runs at the start of every Python process of a test run: steers imports to one source, and logs them.
+
+It stands alone, because the project under test may be bystander itself.
+"""
+
+import atexit
+import json
+import os
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+
+ORDERS = json.loads(os.environ["BYSTANDER_CONTROL"])
+ROOT = Path(ORDERS["root"])
+
+
+def _defines(roots: Sequence[str], name: str) -> bool:
+    stems = [os.path.join(root, *name.split(".")) for root in roots]
+    return any(os.path.isfile(f"{stem}.py") or os.path.isfile(f"{stem}/__init__.py") for stem in stems)
+
+
+def _in_checkout(file: str) -> Path | None:
+    """Where `file` lies in one of the user's checkouts, if it does and is not this run's source."""
+    path = Path(file).resolve()
+    if (
+        path.is_relative_to(ROOT)
+        or "site-packages" in path.parts
+        or path.parent == Path(__file__).resolve().parent
+    ):
+        return None
+    return next(
+        (path.relative_to(folder) for folder in ORDERS["checkouts"] if path.is_relative_to(folder)), None
+    )
+
+
+class Steering:
+    """PYTHONPATH is not enough: an editable install may hook the import system, or map folders to names."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: object = None
+    ) -> ModuleSpec | None:
+        if name.partition(".")[0] in sys.stdlib_module_names:
+            return None
+        if _defines(ORDERS["import_roots"], name):
+            parents = [os.path.join(root, *name.split(".")[:-1]) for root in ORDERS["import_roots"]]
+            return PathFinder.find_spec(name, parents)
+        missing = ModuleNotFoundError(f"No module named {name!r} in this source", name=name)
+        if _defines(ORDERS["other_roots"], name):
+            raise missing
+        others = (
+            finder
+            for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]
+            if hasattr(finder, "find_spec")
+        )
+        spec = next(filter(None, (finder.find_spec(name, path, None) for finder in others)), None)
+        if spec and spec.has_location and spec.origin and (relative := _in_checkout(spec.origin)):
+            if not (ROOT / relative).is_file():
+                raise missing
+            return spec_from_file_location(name, ROOT / relative)
+        return spec
+
+
+def log_modules() -> None:
+    """Note the source's files that were loaded, and any that came from elsewhere in their place."""
+    own, strays = [], []
+    for name, module in list(sys.modules.items()):
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if not isinstance(file, str) or name.partition(".")[0] in sys.stdlib_module_names:
+            continue
+        path = Path(file).resolve()
+        if path.is_relative_to(ROOT) and "site-packages" not in path.relative_to(ROOT).parts:
+            own.append(str(path.relative_to(ROOT)))
+        elif _in_checkout(file) or _defines(ORDERS["import_roots"] + ORDERS["other_roots"], name):
+            strays.append(file)
+    here = str(Path(__file__).parent)
+    record = {"own": own, "strays": [file for file in strays if not file.startswith(here)]}
+    Path(ORDERS["logs"], f"modules-{os.getpid()}.json").write_text(json.dumps(record))
+
+
+def _run_shadowed_sitecustomize() -> None:
+    elsewhere = [folder for folder in sys.path if folder != str(Path(__file__).parent)]
+    if (spec := PathFinder.find_spec("sitecustomize", elsewhere)) and spec.loader:
+        spec.loader.exec_module(module_from_spec(spec))
+
+
+_run_shadowed_sitecustomize()
+sys.meta_path.insert(0, Steering())
+atexit.register(log_modules)

@@ -1,0 +1,67 @@
+"""Finds the files that a release, a wheel, a folder or a revision stands for, whatever project they hold."""
+
+import re
+import tempfile
+from contextlib import ExitStack
+from dataclasses import dataclass
+from email import message_from_bytes
+from pathlib import Path
+
+from ..errors import CannotRun
+from . import git
+from .releases import fetch_wheel, sha256_of, unpack_wheel
+
+_RELEASE = re.compile(r"([A-Za-z0-9][\w.-]*)==(.*)")
+
+
+@dataclass(frozen=True)
+class Tree:
+    root: Path
+    version: str | None = None
+    commit: str | None = None
+    sha256: str | None = None
+    checkout: Path | None = None
+    """The folder that the user named, which is not `root` for a revision."""
+
+
+def scratch_folder(cleanup: ExitStack) -> Path:
+    return Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="bystander-"))).resolve()
+
+
+def split_revision(name: str) -> tuple[Path, str] | None:
+    """Folder and revision may both hold an @, so take the longest folder that exists."""
+    cuts = [index for index, letter in enumerate(name) if letter == "@"]
+    splits = ((Path(name[:cut] or ".").expanduser(), name[cut + 1 :]) for cut in reversed(cuts))
+    return next(((folder.resolve(), revision) for folder, revision in splits if folder.is_dir()), None)
+
+
+def _version_in(root: Path) -> str | None:
+    files = list(root.glob("*.dist-info/METADATA"))
+    return message_from_bytes(files[0].read_bytes())["Version"] if len(files) == 1 else None
+
+
+def _from_wheel(wheel: Path) -> Tree:
+    root = unpack_wheel(wheel)
+    return Tree(root, _version_in(root), sha256=sha256_of(wheel))
+
+
+def find_tree(name: str, cleanup: ExitStack) -> Tree:
+    """A revision is written to a temporary folder, which lasts as long as `cleanup`."""
+    path = Path(name).expanduser()
+    if name and path.is_dir():
+        return Tree(path.resolve(), _version_in(path), git.head_of(path), checkout=path.resolve())
+    if path.is_file():
+        if path.suffix != ".whl":
+            raise CannotRun(f"{name} is a file but not a wheel; for an adapter write {name}:FACTORY")
+        return _from_wheel(path)
+    if split := split_revision(name):
+        folder, revision = split
+        commit = git.commit_of(folder, revision)
+        return Tree(git.export(folder, commit, scratch_folder(cleanup)), commit=commit, checkout=folder)
+    if release := _RELEASE.fullmatch(name):
+        return _from_wheel(fetch_wheel(*release.groups()))
+    missing = "wheel" if name.endswith(".whl") else "folder"
+    raise CannotRun(
+        f"there is no {missing} {name.partition('@')[0]!r}. A subject is builtin, PROJECT==VERSION, "
+        "a folder, a wheel, FOLDER@REV, module:factory or fault:NAME"
+    )

@@ -1,0 +1,1 @@
+"""Adapters that put real code behind the protocols of `bystander.properties`."""

@@ -1,0 +1,32 @@
+"""A row as the fields that our `Request` and ART's `ForwardInput` share."""
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+import torch
+
+from ...properties import Setup
+from ...reference import Row
+
+_IGNORED_LABEL = -100
+
+
+def grad_mode(setup: Setup) -> AbstractContextManager[Any]:
+    return torch.set_grad_enabled(setup.ambient != "no_grad")
+
+
+def request_fields(row: Row, setup: Setup) -> dict[str, Any]:
+    tokens = np.array(row.tokens, dtype=np.int64)
+    labels = np.full_like(tokens, _IGNORED_LABEL) if setup.labels_all_ignored else tokens
+    if row.labels > 1:
+        labels = np.repeat(labels[:, None], row.labels, axis=1)
+    inherits = setup.ambient == ("no_grad" if row.no_grad else "grad")
+    return {
+        "input_tokens": torch.from_numpy(tokens),
+        "target_tokens": torch.from_numpy(labels) if row.labels else None,
+        "top_k": row.top_k,
+        "logits": row.logits,
+        "hidden_states": row.hidden_states,
+        "no_grad": None if inherits else row.no_grad,
+    }

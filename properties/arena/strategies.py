@@ -1,0 +1,191 @@
+"""Phrase lists whose phrases grow out of each other, and histories that fill, empty and refill an arena."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from typing import get_args
+
+from hypothesis import strategies as st
+
+from ..law import Scope
+from .cases import (
+    Add,
+    BadCall,
+    Compact,
+    Form,
+    History,
+    Listing,
+    PhraseList,
+    Refuse,
+    Reload,
+    Remove,
+    Reserve,
+    Step,
+    Tokens,
+)
+
+# Hypothesis shrinks towards the first entry of each of these, and repeats stand for weights.
+_VOCAB_SIZES = st.sampled_from([5, 2, 3, 4, 6, 1, 8, 5, 3, 33, 150, 1025])
+_FRUGAL_VOCAB_SIZES = st.sampled_from([5, 3, 4, 1, 150, 2, 1025, 4100])
+_ALPHAS = st.sampled_from([1.0, -1.0, 0.3, 2.5, -0.7, 1.0, 1.7, 0.0, 1e-3, 3e38])
+_SCORES = st.sampled_from([1.0, 3.0, 0.5, 2.2, 5.0, 0.0, -1.0, 0.1, -0.25])
+_SCALINGS = st.sampled_from([2.0, 1.0, 1.3, 0.25, 0.0])
+_UNK_SCORES = st.sampled_from([0.0, -0.3, 0.0, -1.0, 0.7, 9.0])
+_SOMETIMES = st.sampled_from([False, False, True])
+_INDICES = st.sampled_from([0, 1, 0, 2, 3, 5])
+_RELATIONS = st.sampled_from(["new", "branch", "overlap", "longer", "prefix", "suffix", "infix", "same"])
+_SHAPES = st.sampled_from(["related"] * 13 + ["wide", "deep", "empty"])
+_BITS = st.sampled_from([64, 32, 16, 8])
+_STRIDES = st.sampled_from([1, 2, 3])
+_FORMS = st.builds(
+    Form,
+    st.tuples(_BITS, _BITS, _BITS),
+    st.tuples(_STRIDES, _STRIDES, _STRIDES, _STRIDES),
+    st.sampled_from(["float32", "float16", "bfloat16"]),
+)
+_SIZES = st.sampled_from([0, 3, 9, 17, 40])
+_UPKEEP: dict[str, st.SearchStrategy[Step]] = {
+    "remove": st.builds(Remove, _INDICES),
+    "compact": st.just(Compact()),
+    "reserve": st.builds(Reserve, st.integers(0, 6), _SIZES, _SIZES),
+    "refuse": st.builds(Refuse, st.sampled_from(get_args(BadCall)), _INDICES),
+    "reload": st.builds(Reload, st.sampled_from([0, 0, 1, 2, 5])),
+}
+
+
+def _alphabet(vocab_size: int) -> tuple[int, ...]:
+    """Few tokens, so that phrases collide. A large vocabulary has them at its ends and a tile's edge."""
+    if vocab_size <= 5:
+        return tuple(range(vocab_size))
+    edge = 1 << (vocab_size - 1).bit_length() - 1
+    return tuple(dict.fromkeys([0, 1, vocab_size - 1, edge - 1, edge]))
+
+
+@cache
+def _words(alphabet: Tokens, longest: int = 3) -> st.SearchStrategy[Tokens]:
+    """One draw a word: building it token by token would take most of a search's time."""
+    by_length: list[list[Tokens]] = [[()]]
+    for _ in range(longest):
+        by_length.append([(*word, token) for word in by_length[-1] for token in alphabet])
+    repeats = [len(alphabet) ** (longest - length) for length in range(longest + 1)]
+    return st.sampled_from(
+        [w for n in range(1, longest + 1) for w in by_length[n] for _ in range(repeats[n])]
+    )
+
+
+def _relative(base: Tokens, relation: str, cut: int, word: Tokens) -> Tokens:
+    cut = 1 + cut % max(1, len(base) - 1)
+    return {
+        "new": word,
+        "branch": base[:cut] + word[:2],
+        "overlap": base[cut:] + word[:2],
+        "longer": base + word[:2],
+        "prefix": base[:cut],
+        "suffix": base[cut:],
+        "infix": word[:1] + base + word[1:2],
+        "same": base,
+    }[relation][:6]
+
+
+@st.composite
+def _related_phrases(draw: st.DrawFn, alphabet: Tokens, most: int) -> tuple[Tokens, ...]:
+    phrases = [draw(_words(alphabet))]
+    for relation, pick, word in draw(_relatives(alphabet, most - 1)):
+        phrases.append(_relative(phrases[pick % len(phrases)], relation, pick, word))
+    return tuple(phrases)
+
+
+@cache
+def _relatives(alphabet: Tokens, most: int) -> st.SearchStrategy[list[tuple[str, int, Tokens]]]:
+    return st.lists(st.tuples(_RELATIONS, _INDICES, _words(alphabet)), max_size=most)
+
+
+def _scored(draw: st.DrawFn, phrases: Sequence[Tokens], mixed_scores: bool) -> PhraseList:
+    scores = tuple(draw(_SCORES) for _ in phrases) if mixed_scores else None
+    listed = PhraseList(tuple(phrases), scores, "exact", draw(_SCORES), draw(_SCALINGS))
+    if draw(st.booleans()):
+        unk_score, final_eos_score, uniform = draw(_UNK_SCORES), draw(_SCORES), draw(_SOMETIMES)
+        return replace(
+            listed,
+            scoring="nemo",
+            unk_score=unk_score,
+            final_eos_score=final_eos_score,
+            uniform_weights=uniform,
+        )
+    return listed
+
+
+@st.composite
+def _adds(draw: st.DrawFn, vocab_size: int) -> Add:
+    alphabet = _alphabet(vocab_size)
+    phrases, shape = draw(_related_phrases(alphabet, 4)), draw(_SHAPES)
+    if shape == "wide":
+        # More children than a kernel takes in one block, at the root or below it.
+        stem = phrases[0][: draw(st.integers(0, 1))]
+        phrases += tuple((*stem, token) for token in range(vocab_size)[-140:])
+    elif shape == "deep":
+        phrases += (phrases[0][:2] * 9,)
+    elif shape == "empty":
+        phrases = ()
+    return Add(_scored(draw, phrases, len(phrases) < 9 and draw(_SOMETIMES)), draw(_ALPHAS))
+
+
+@cache
+def _steps(vocab_size: int, kinds: tuple[str, ...], most: int) -> st.SearchStrategy[list[Step]]:
+    by_kind = {"add": _adds(vocab_size), **_UPKEEP}
+    return st.lists(st.sampled_from(kinds).flatmap(by_kind.__getitem__), max_size=most)
+
+
+@st.composite
+def histories(
+    draw: st.DrawFn, scope: Scope, *, refusals: int = 1, reloads: int = 1, forms: bool = False
+) -> History:
+    """Adds, then churn. `refusals` and `reloads` are the weights of those steps, against 4 for a removal."""
+    sizes = _FRUGAL_VOCAB_SIZES if scope.frugal else _VOCAB_SIZES
+    vocab_size = draw(st.sampled_from(scope.vocab_sizes) if scope.vocab_sizes else sizes)
+    kinds = ("remove", "add") * 4 + ("compact", "reserve") + ("refuse",) * refusals + ("reload",) * reloads
+    # Several short lists give longer histories than one long list, and shrink as well.
+    parts = [(("add",), 1), (kinds, 3)] if scope.frugal else [(("add",), 3), (kinds, 7), (kinds, 7)]
+    steps = [draw(_adds(vocab_size))] if scope.frugal else []
+    steps += [step for part in parts for step in draw(_steps(vocab_size, *part))]
+    if scope.frugal:
+        steps.append(draw(_adds(vocab_size)))
+    eos_id = draw(st.sampled_from([None, *_alphabet(vocab_size)[:3], None]))
+    form = draw(_FORMS) if forms else Form()
+    return History(vocab_size, tuple(steps), eos_id, form, watch=not scope.frugal and vocab_size < 5000)
+
+
+def formed_histories(scope: Scope) -> st.SearchStrategy[History]:
+    return histories(scope, forms=True)
+
+
+def reloading_histories(scope: Scope) -> st.SearchStrategy[History]:
+    return histories(scope, refusals=0, reloads=3)
+
+
+@st.composite
+def refusing_histories(draw: st.DrawFn, scope: Scope) -> History:
+    headroom_bytes = draw(st.sampled_from([None, 0, 200, 500, 1200, None]))
+    return replace(draw(histories(scope, refusals=5, reloads=0)), headroom_bytes=headroom_bytes)
+
+
+@st.composite
+def listings(draw: st.DrawFn, scope: Scope, *, reordered: bool = False) -> Listing:
+    """Texts are pieces of the phrases, so they start matches, finish them and break them off."""
+    vocab_size = max(2, draw(st.sampled_from(scope.vocab_sizes or (5, 4, 3, 6))))
+    alphabet = _alphabet(vocab_size - 1)
+    phrases = draw(_related_phrases(alphabet, 5))
+    listed = _scored(draw, phrases, mixed_scores=draw(st.sampled_from([False, True, True, True])))
+    indices = range(len(phrases))
+    if reordered:
+        order = draw(st.permutations(indices)) + draw(st.lists(st.sampled_from(indices), max_size=2))
+        return Listing(vocab_size, listed, order=tuple(order))
+    pieces = [phrase[:end] for phrase in phrases for end in range(1, len(phrase) + 1)]
+    text = draw(
+        st.lists(st.sampled_from([*pieces, *((token,) for token in alphabet)]), min_size=1, max_size=3)
+    )
+    return Listing(vocab_size, listed, tuple(token for piece in text for token in piece))
+
+
+def reordered_listings(scope: Scope) -> st.SearchStrategy[Listing]:
+    return listings(scope, reordered=True)

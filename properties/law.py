@@ -1,0 +1,94 @@
+"""What a law is, and the register of all laws."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, Protocol, TypeVar
+
+from hypothesis.strategies import SearchStrategy
+
+Part = Literal["arena", "planner"]
+
+
+class Case(Protocol):
+    """A frozen dataclass of plain data. `__post_init__` refuses values that no strategy may produce."""
+
+    def lines(self) -> list[str]:
+        """The case as a person reads it."""
+        ...
+
+
+C = TypeVar("C", bound=Case)
+Check = Callable[[Any, C], None]
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Bounds on generated cases. `frugal` is for Triton's interpreter, where every row costs."""
+
+    frugal: bool = False
+    vocab_sizes: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Deferral(Generic[C]):
+    """Steps whose faults belong to the law `owner`.
+
+    When a case breaks another law and `alone(case)` breaks the owner, the other law is judged on
+    `without(case)`. So a subject that cannot load its own state is still checked for all the rest.
+    """
+
+    owner: str
+    steps: str
+    alone: Callable[[C], C]
+    without: Callable[[C], C]
+
+
+@dataclass(frozen=True)
+class Law(Generic[C]):
+    id: str
+    sentence: str
+    case_type: type[C]
+    strategy: Callable[[Scope], SearchStrategy[C]]
+    check: Check[C]
+    needs: frozenset[str]
+    """Features without which a subject is unsupported."""
+    kernel: bool
+    """Whether a kernel can break it, which earns it time in the interpreter."""
+    effort: float
+    """Its examples, as a multiple of the profile's."""
+    deferrals: tuple[Deferral[C], ...]
+
+    @property
+    def part(self) -> Part:
+        return "planner" if self.id.startswith("planner.") else "arena"
+
+
+LAWS: dict[str, Law[Any]] = {}
+
+
+def law(
+    id: str,
+    sentence: str,
+    case_type: type[C],
+    strategy: Callable[[Scope], SearchStrategy[C]],
+    *,
+    needs: Sequence[str] = (),
+    kernel: bool = False,
+    effort: float = 1.0,
+    deferrals: tuple[Deferral[C], ...] = (),
+) -> Callable[[Check[C]], Check[C]]:
+    """Register the decorated check of (subject, case)."""
+
+    def register(check: Check[C]) -> Check[C]:
+        if id in LAWS:
+            raise ValueError(f"law {id} is defined twice")
+        LAWS[id] = Law(id, sentence, case_type, strategy, check, frozenset(needs), kernel, effort, deferrals)
+        return check
+
+    return register
+
+
+def require(valid: bool, rule: str) -> None:
+    """For `__post_init__`: an edited case file must not make a sound subject look broken."""
+    if not valid:
+        raise ValueError(rule)

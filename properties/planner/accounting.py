@@ -1,0 +1,60 @@
+"""Laws about counting tokens and bytes."""
+
+from ...reference import account
+from ..expect import expect_equal
+from ..law import law
+from .cases import Mix
+from .protocol import PlannerSubject, Refused
+from .run import call_budget, run_waves, taught, try_admit, wave_budget
+from .strategies import idle_waves, mixes
+
+
+@law(
+    "planner.accounting-matches-oracle",
+    "L, P, O and the groups equal the oracle's, for all 16 output combinations.",
+    Mix,
+    mixes,
+)
+def accounting_matches_oracle(subject: PlannerSubject, mix: Mix) -> None:
+    rows = mix.with_idle(mix.rows, long=True)
+    plan, oracle = subject.new_planner(mix.setup).plan(rows), account(mix.setup.model, rows)
+    for name in ("groups", "packed_tokens", "active_tokens", "output_bytes"):
+        if (actual := getattr(plan, name)) is not None:
+            expect_equal(name, expected=getattr(oracle, name), actual=actual)
+    for index, placed in plan.placements.items():
+        tokens = list(rows[index].tokens)
+        expect_equal(f"packed tokens of request {index}", expected=tokens, actual=list(placed.tokens))
+        positions = list(range(len(tokens)))
+        expect_equal(
+            f"packed positions of request {index}", expected=positions, actual=list(placed.positions)
+        )
+        if placed.parents is not None:
+            parents = [-1, *placed.rows[:-1]]
+            expect_equal(f"packed parents of request {index}", expected=parents, actual=list(placed.parents))
+
+
+@law(
+    "planner.telemetry-counts-all",
+    "Plans, wave statistics and errors count every token; every request gets an output.",
+    Mix,
+    idle_waves,
+    effort=0.6,
+)
+def telemetry_counts_all(subject: PlannerSubject, mix: Mix) -> None:
+    planner, rows = taught(subject, mix), mix.with_idle(mix.rows, long=True)
+    total = sum(len(row.tokens) for row in rows)
+    expect_equal("the plan's logical_tokens", expected=total, actual=planner.plan(rows).logical_tokens)
+    for available_bytes in (0, call_budget(planner, mix, rows)):
+        outcome = try_admit(planner, rows, available_bytes)
+        if isinstance(outcome, Refused):
+            expect_equal("the refusal's logical_tokens", expected=total, actual=outcome.logical_tokens)
+            expect_equal("the refusal's budget", expected=available_bytes, actual=outcome.available_bytes)
+        else:
+            answered = {index for chunk in outcome.chunks for index in chunk}
+            expect_equal("requests with an output", expected=set(range(len(rows))), actual=answered)
+    if "waves" in subject.features:
+        items = mix.items(long=True)
+        for wave in run_waves(planner, mix, items, wave_budget(planner, mix)).waves:
+            total = sum(len(row.tokens) for index in wave.indices for row in items[index])
+            what = f"logical_tokens of the wave of items {list(wave.indices)}"
+            expect_equal(what, expected=total, actual=wave.logical_tokens)

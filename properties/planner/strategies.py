@@ -1,0 +1,222 @@
+"""Request mixes whose rows share prefixes, with observations of like work and budgets on the boundaries."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import get_args
+
+from hypothesis import strategies as st
+
+from ...reference import Model, Row, account
+from ..law import Scope
+from .cases import Budget, Cluster, Growth, Idle, Lesson, Mix, Setup
+
+_Strategy = Callable[[Scope], st.SearchStrategy[Mix]]
+
+# Hypothesis shrinks towards the first entry of each of these, and repeats stand for weights.
+_SOMETIMES = st.sampled_from([False, False, True])
+_MODELS = st.builds(
+    Model,
+    st.sampled_from([8, 4, 64, 896]),
+    st.sampled_from([4, 1, 7, 24, 48, 80]),
+    st.sampled_from([32, 7, 1000]),
+    st.sampled_from([2, 4]),
+    st.sampled_from([1, 2, 4, 1]),
+)
+_SETUPS = st.builds(Setup, _MODELS, st.sampled_from([None, "grad", "no_grad"]), _SOMETIMES)
+_SINGLE_OUTPUTS = [Row((), hidden_states=True), Row((), labels=1), Row((), top_k=2), Row((), logits=True)]
+_ALL_OUTPUTS = [
+    row
+    for labels in (0, 1, 3)
+    for top_k in (None, 1, 5)
+    for logits in (False, True)
+    for hidden_states in (False, True)
+    if (row := Row((), labels, top_k, logits, hidden_states)).active
+]
+_OUTPUTS = st.sampled_from(_SINGLE_OUTPUTS * 5 + _ALL_OUTPUTS)
+_CHECKPOINTS = st.sampled_from([None, "a", "b"])
+_TOKENS = st.sampled_from([1, 2, 3, 0])
+# Powers of two and their neighbours are where implementations keep their thresholds.
+_LENGTHS = st.sampled_from([1, 2, 3, 1, 2, 4, 5, 7, 8, 9, 16, 17, 31, 63, 64, 127])
+_LAYOUTS = st.sampled_from(["mixed", "disjoint", "duplicate", "nested", "shared prompt", "mixed"])
+_INDICES = st.sampled_from([0, 1, 2, 3, 5, 8])
+# Bytes a token, as a multiple of H * d. An unmeasured plan is priced at 4 to 16 of these.
+_RATES = st.sampled_from([80, 1000, 33.3, 80, 12345.6, 3, 0, 2**22])
+_KEPT_SHARES = st.sampled_from([0.1, None, 0.0, 0.3, 0.1, 0.7, 1.0, 1.5])
+_IDLE = st.builds(
+    Idle,
+    st.sampled_from([0, 1, 2, 3, 4, 7, -1, 40]),
+    st.sampled_from([1, 1, 2, 3]),
+    st.sampled_from([2, 5, 9, 64, 500, 8001, 10_000]),
+    _SOMETIMES,
+    _CHECKPOINTS,
+)
+_BUDGETS = st.builds(
+    Budget,
+    st.sampled_from([0, 1, 1, 2, 3, 9]),
+    st.sampled_from([0, -1, 1, 0, 0]),
+    st.sampled_from([1, 2, 3, 4, 8, 9, 100]),
+)
+
+
+def _sequences(draw: st.DrawFn) -> list[tuple[int, ...]]:
+    layout, first = draw(_LAYOUTS), (draw(_TOKENS),) * draw(_LENGTHS)
+    sequences = [first]
+    for token, length, pick in draw(st.lists(st.tuples(_TOKENS, _LENGTHS, _INDICES), max_size=7)):
+        base, tail = sequences[pick % len(sequences)], (token,) * length
+        options = {
+            "duplicate": base,
+            "disjoint": (len(sequences) % 7, *tail[1:]),
+            "nested": base + tail[:9],
+            "shared prompt": first + tail,
+            "branch": base[: pick + 1] + tail[:3],
+            "prefix": base[: 1 + len(base) // 2],
+        }
+        sequences.append(
+            options.get(layout) or list(options.values())[(pick + token + length) % len(options)]
+        )
+    return sequences
+
+
+def _rows(draw: st.DrawFn) -> tuple[Row, ...]:
+    """Most mixes vary only some traits between rows. Otherwise nothing would share a group or a profile."""
+    common = replace(draw(_OUTPUTS), no_grad=draw(_SOMETIMES))
+    vary_outputs, vary_grad, vary_checkpoint = draw(_SOMETIMES), draw(_SOMETIMES), draw(_SOMETIMES)
+    rows = [
+        replace(
+            draw(_OUTPUTS) if vary_outputs else common,
+            tokens=tokens,
+            no_grad=draw(st.booleans()) if vary_grad else common.no_grad,
+            checkpoint=draw(_CHECKPOINTS) if vary_checkpoint else None,
+        )
+        for tokens in _sequences(draw)
+    ]
+    return (*rows, *rows[:1] * draw(st.sampled_from([0, 0, 0, 0, 0, 7, 8, 17])))
+
+
+def _lesson(draw: st.DrawFn, model: Model, rows: Sequence[Row]) -> Lesson:
+    """The same kind of work, often much smaller, so that the call lies on either side of what is trusted."""
+    which = draw(st.sampled_from(["one of each", "all", "first", "one of each", "half"]))
+    one_of_each = list({replace(row, tokens=()): row for row in rows}.values())
+    chosen = {"one of each": one_of_each, "all": rows, "first": rows[:1], "half": rows[len(rows) // 2 :]}[
+        which
+    ]
+    cut = draw(st.sampled_from([None, 1, 2, 8, None]))
+    taught = tuple(replace(row, tokens=row.tokens[:cut]) for row in chosen)
+    plan, rate, share = account(model, taught), draw(_RATES), draw(_KEPT_SHARES)
+    working_bytes = int(rate * model.hidden_size * model.dtype_bytes * plan.packed_tokens)
+    peak_bytes = working_bytes + (plan.output_bytes if rate else 0)
+    return Lesson(taught, peak_bytes, None if share is None else int(peak_bytes * share))
+
+
+@st.composite
+def active_mixes(draw: st.DrawFn, scope: Scope, lessons: Sequence[int] = (0, 1, 1, 1, 2, 2, 3)) -> Mix:
+    setup, rows = draw(_SETUPS), _rows(draw)
+    return Mix(
+        setup, tuple(_lesson(draw, setup.model, rows) for _ in range(draw(st.sampled_from(lessons)))), rows
+    )
+
+
+def observed_mixes(scope: Scope) -> st.SearchStrategy[Mix]:
+    return active_mixes(scope, lessons=(1, 2, 2, 3, 4))
+
+
+@st.composite
+def boundary_mixes(draw: st.DrawFn, scope: Scope) -> Mix:
+    """Often a call of 8 times the first lesson's size or sharing, give or take one: there trust ends."""
+    mix = draw(observed_mixes(scope))
+    edge, step = draw(st.sampled_from([None, "size", "sharing", None])), draw(st.sampled_from([0, 1, -1]))
+    if edge is None:
+        return mix
+    row = replace(mix.rows[0], tokens=mix.rows[0].tokens[:8])
+    lesson = _lesson(draw, mix.setup.model, (row,))
+    length = 8 * account(mix.setup.model, lesson.rows).packed_tokens + step
+    rows = (replace(row, tokens=(1,) * length),) if edge == "size" else lesson.rows * (8 + step)
+    copies = draw(st.sampled_from([1, 2, 3])) if edge == "size" else 1
+    return replace(mix, lessons=(lesson,), rows=rows * copies)
+
+
+def _adding(base: _Strategy, **fields: st.SearchStrategy[object]) -> _Strategy:
+    def strategy(scope: Scope) -> st.SearchStrategy[Mix]:
+        return st.builds(replace, base(scope), **fields)
+
+    return strategy
+
+
+_SOME_IDLE = st.lists(_IDLE, min_size=1, max_size=3).map(tuple)
+_ANY_IDLE = st.lists(_IDLE, max_size=2).map(tuple)
+_WAVE_FIELDS = {
+    "repeats": st.sampled_from([1, 2, 1, 3]),
+    "item_size": st.sampled_from([1, 1, 2, 3]),
+    "wave_rate_bytes": st.sampled_from([None, None, 100, 5000]),
+}
+_GROWTH = st.builds(
+    Growth,
+    st.sampled_from(get_args(Growth.__annotations__["how"])),
+    _INDICES,
+    st.builds(
+        replace,
+        _OUTPUTS,
+        tokens=st.builds(lambda token, length: (token,) * length, _TOKENS, _LENGTHS),
+        no_grad=_SOMETIMES,
+        checkpoint=st.sampled_from([None, None, "a"]),
+    ),
+)
+
+mixes = _adding(active_mixes, idle=_ANY_IDLE)
+idle_mixes = _adding(observed_mixes, idle=_SOME_IDLE)
+idle_calls = _adding(idle_mixes, budget=_BUDGETS)
+_idle_waves = _adding(idle_calls, **_WAVE_FIELDS)
+
+
+@st.composite
+def idle_waves(draw: st.DrawFn, scope: Scope) -> Mix:
+    """Now and then a long run of tiny items, whose count sits where a wave's width may be rounded."""
+    mix = draw(_idle_waves(scope))
+    if count := draw(st.sampled_from([0] * 9 + [63, 64, 72])):
+        rows = (replace(mix.rows[0], tokens=mix.rows[0].tokens[:1]),)
+        lesson = _lesson(draw, mix.setup.model, rows)
+        budget = replace(mix.budget or Budget(), width=100)
+        return replace(mix, lessons=(lesson,), rows=rows, budget=budget, repeats=count, item_size=1)
+    return mix
+
+
+def _with_setup(mix: Mix, **changes: bool) -> Mix:
+    return replace(mix, setup=replace(mix.setup, **changes))
+
+
+def calls(scope: Scope) -> st.SearchStrategy[Mix]:
+    base = _adding(mixes, budget=_BUDGETS, **_WAVE_FIELDS)(scope)
+    return st.builds(_with_setup, base, free_layout=_SOMETIMES)
+
+
+def free_layout_mixes(scope: Scope) -> st.SearchStrategy[Mix]:
+    return st.builds(_with_setup, boundary_mixes(scope), free_layout=st.just(True))
+
+
+def growing_mixes(scope: Scope) -> st.SearchStrategy[Mix]:
+    base = _adding(
+        lambda s: active_mixes(s) | boundary_mixes(s),
+        growth=st.lists(_GROWTH, min_size=1, max_size=6).map(tuple),
+    )(scope)
+    return st.builds(_with_setup, base, one_layer_recompute=st.booleans())
+
+
+@st.composite
+def reordered_calls(draw: st.DrawFn, scope: Scope) -> Mix:
+    mix = draw(observed_mixes(scope))
+    indices = range(len(mix.rows))
+    turn = draw(_INDICES) % len(indices)
+    order = [*indices[turn:], *indices[:turn]][:: draw(st.sampled_from([-1, 1]))]
+    if len(order) <= 8 and draw(st.booleans()):
+        order = draw(st.permutations(order))
+    return replace(mix, budget=draw(_BUDGETS), order=tuple(order))
+
+
+@st.composite
+def clusters(draw: st.DrawFn, scope: Scope) -> Cluster:
+    first = draw(calls(scope))
+    others = draw(st.lists(calls(scope), min_size=1, max_size=2))
+    # All ranks run one model. The drawn tokens and top-k fit any of them.
+    ranks = (first, *(replace(mix, setup=first.setup) for mix in others))
+    some_rank = st.sampled_from([(), (), (), *((rank,) for rank in range(len(ranks)))])
+    return Cluster(ranks, starved=draw(some_rank), idle=draw(some_rank))
