@@ -5,7 +5,7 @@ grows, whatever was measured. Rounding keeps that: IEEE sums and products are mo
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,8 @@ _OUTPUT_FACTORS = np.array([1, 1.125, 1.25, 1.5, 1.75, 2, 2.5, 3, 3.5, 4, 5, 6, 
 _SLOPE_STEPS = np.linspace(1, 0, 33)
 # Fits that waste at most this much more than the best are not told apart by the data.
 _TIE = 1.01
+# Flat costs vary by whole temporaries of the embedding's size, with the kinds of output asked for.
+_FLAT_MARGIN = 1.2
 
 
 class Prior(NamedTuple):
@@ -32,6 +34,16 @@ class Plane(NamedTuple):
     fixed_bytes: float
     token_bytes: float
     output_factor: float
+    head_token_bytes: float = 0
+
+    def at(self, tokens: Any, output_bytes: Any, head_tokens: Any) -> Any:
+        """For numbers, or for arrays of them."""
+        return (
+            self.fixed_bytes
+            + self.token_bytes * tokens
+            + self.output_factor * output_bytes
+            + self.head_token_bytes * head_tokens
+        )
 
 
 class Slopes(NamedTuple):
@@ -71,39 +83,41 @@ class Envelope:
     def __call__(self, share: Share) -> float:
         if share.live_tokens == 0:
             return 0.0
-        tokens = min(share.live_tokens, self.seen.live_tokens)
-        output_bytes = min(share.output_bytes, self.seen.output_bytes)
-        measured = max(
-            fixed + slope * tokens + factor * output_bytes for fixed, slope, factor in self._planes
-        )
+        tokens, outputs, heads = map(min, share, self.seen)
+        measured = max(plane.at(tokens, outputs, heads) for plane in self._planes)
         beyond = self._tokens.beyond(share.live_tokens) + self._outputs.beyond(share.output_bytes)
-        return max(self._flat_bytes, measured + beyond)
+        return max(_FLAT_MARGIN * self._flat_bytes + share.output_bytes, measured + beyond)
 
     def trusts(self, share: Share) -> bool:
         return within(share, self.seen, TRUST_GROWTH)
 
     def _fit(self, samples: Sequence[tuple[Share, float]], prior: Prior) -> None:
-        table = np.array([(share.live_tokens, share.output_bytes, cost) for share, cost in samples], float)
-        tokens, outputs, costs = table.T
-        costs = np.maximum(costs, outputs)
+        sizes = np.array([share for share, _ in samples], float)
+        tokens, outputs, _ = sizes.T
+        costs = np.maximum([float(cost) for _, cost in samples], outputs)
         # If twice the work was done in no more memory, the sample shows a flat cost and no slope.
         flat = (
             (tokens >= 2 * tokens[:, None]) & (outputs >= outputs[:, None]) & (costs <= costs[:, None])
         ).any(axis=1)
         # A cost charged to every wave, however small, must stay well under the budget that waves fill.
         allowance_bytes = min(prior.one_time_bytes, float(costs.max()) / 4)
-        self._flat_bytes = min(allowance_bytes, float(costs[flat].max(initial=0)))
+        self._flat_bytes = min(allowance_bytes, float((costs - outputs)[flat].max(initial=0)))
         tokens, outputs, costs = tokens[~flat], outputs[~flat], costs[~flat]
-        self._planes = _covering_planes(tokens, outputs, costs, max(allowance_bytes, float(costs.min())))
+        covering = _covering_planes(tokens, outputs, costs, max(allowance_bytes, float(costs.min())))
+        bounds = np.max([plane.at(*sizes.T) for plane in covering], axis=0).clip(min=self._flat_bytes)
+        intercepts = {0.0, covering[0].fixed_bytes, self._flat_bytes}
+        self._planes = covering + [
+            plane for fixed_bytes in intercepts for plane in _unrefuted_planes(sizes, bounds, fixed_bytes)
+        ]
 
         # Past the largest sample its fixed part may really be slope, so trusted growth is proportional,
         # within reason. Further out, that guess would refuse work on the strength of one tiny call.
-        seen = self.seen.live_tokens
-        proportional = max(fixed / seen + slope for fixed, slope, _ in self._planes)
-        recurring = (costs - self._planes[0].output_factor * outputs - prior.one_time_bytes) / tokens
+        seen, least = self.seen.live_tokens, covering[0].output_factor
+        proportional = max(plane.at(seen, 0, 0) for plane in self._planes) / seen
+        recurring = (costs - least * outputs - prior.one_time_bytes) / tokens
         far = max(min(proportional, prior.token_bytes), float(recurring[2 * tokens >= seen].max()))
         self._tokens = Slopes(seen, min(proportional, far + TRUST_GROWTH * prior.token_bytes), far)
-        least, most = self._planes[0].output_factor, self._planes[-1].output_factor
+        most = max(plane.output_factor for plane in self._planes)
         self._outputs = Slopes(self.seen.output_bytes, most, max(least, min(most, prior.output_factor)))
 
 
@@ -134,3 +148,22 @@ def _covering_planes(
         Plane(float(fixed[row, steps[row]]), float(slopes[row, steps[row]]), float(_OUTPUT_FACTORS[row]))
         for row in sorted({tied[0], tied[-1]})
     ]
+
+
+def _unrefuted_planes(sizes: np.ndarray, bounds: np.ndarray, fixed_bytes: float) -> list[Plane]:
+    """The steepest planes, in each direction, that stay under the bound at every sample.
+
+    A peak is the highest of several phases, and a phase that was never the highest leaves no trace: large
+    logits hide what the layers need. These planes are the most that such a phase can take. They change
+    nothing where there are samples, and rule where there are none.
+    """
+    tokens, outputs, heads = sizes.T
+    room = np.maximum(bounds - fixed_bytes, 0)
+    most = min(float((room / outputs).min()), float(_OUTPUT_FACTORS[-1]))
+    planes = []
+    for factor in (0, most / 2, most):
+        left = np.maximum(room - factor * outputs, 0)
+        planes.append(Plane(fixed_bytes, float((left / tokens).min()), factor))
+    if heads.any():
+        planes.append(Plane(fixed_bytes, 0, 0, float((room[heads > 0] / heads[heads > 0]).min())))
+    return planes

@@ -1,7 +1,7 @@
 """Checks a caller's requests and copies their tokens to the host, once."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 from typing import Any
 
@@ -36,19 +36,10 @@ def bounded(name: str, values: Iterable[Any]) -> list[Any]:
     return taken
 
 
-class RequestError(ValueError):
-    """A request that cannot be planned; `index` is its place in the call."""
-
-    def __init__(self, index: int, reason: str) -> None:
-        super().__init__(index, reason)
-        self.index = index
-        self.reason = reason
-
-    def __str__(self) -> str:
-        return f"request {self.index}: {self.reason}"
-
-
-def read_call(requests: Iterable[Any], shape: ModelShape) -> Call:
+def read_call(
+    requests: Iterable[Any], shape: ModelShape, name: Callable[[int], str] = "request {}".format
+) -> Call:
+    """`name` words a request's index for an error message."""
     grad_default = torch.is_grad_enabled()
     lengths: list[int] = []
     arrays: list[Array] = []
@@ -65,14 +56,12 @@ def read_call(requests: Iterable[Any], shape: ModelShape) -> Call:
             _check_tokens(tokens, lengths[-1])
             outputs = _outputs(request, tuple(tokens.shape), lengths[-1], shape)
             checked.append((index, request, _group(request, grad_default), outputs))
+            arrays.append(tokens)
+            active_tokens += lengths[-1]
+            if active_tokens > MAX_ACTIVE_TOKENS:
+                raise ValueError(f"the call passes the limit of {MAX_ACTIVE_TOKENS:,} active tokens")
         except (ValueError, AttributeError) as error:
-            raise RequestError(index, str(error)) from None
-        arrays.append(tokens)
-        active_tokens += lengths[-1]
-        if active_tokens > MAX_ACTIVE_TOKENS:
-            raise RequestError(
-                index, f"the call passes the limit of {MAX_ACTIVE_TOKENS:,} active tokens; pass it in parts"
-            )
+            raise ValueError(f"{name(index)}: {error}") from None
     rows = [
         Row(
             index,

@@ -7,7 +7,7 @@ from typing import Any
 
 from .accounting import Call, GroupKey, ModelShape, Row, Tally
 from .admission import Admission, admit_call
-from .intake import RequestError, bounded, is_request, read_call
+from .intake import bounded, is_request, read_call
 from .packing import common_tokens
 from .pricing import Pricing
 
@@ -48,13 +48,7 @@ class Backlog:
         for index, item in enumerate(bounded("items", items)):
             requests += [item] if is_request(item) else bounded(f"item {index}", item)
             self._starts.append(len(requests))
-        try:
-            call = read_call(requests, shape)
-        except RequestError as error:
-            item = self._item_of(error.index)
-            raise ValueError(
-                f"item {item}, request {error.index - self._starts[item]}: {error.reason}"
-            ) from None
+        call = read_call(requests, shape, self._name)
         self._lengths = call.lengths
         self._rows: list[list[Row]] = [[] for _ in self._starts[1:]]
         for row in call.rows:
@@ -65,6 +59,10 @@ class Backlog:
 
     def _item_of(self, request_index: int) -> int:
         return bisect_right(self._starts, request_index) - 1
+
+    def _name(self, request_index: int) -> str:
+        item = self._item_of(request_index)
+        return f"item {item}, request {request_index - self._starts[item]}"
 
     def take(self, available_bytes: float, pricing: Pricing) -> Wave:
         """The next wave, which is empty once the items have run out."""

@@ -12,7 +12,7 @@ from ..planner import ModelShape, PackedGroup, Plan, Planner, Request
 from . import attention
 from .head import Head
 from .outputs import Output, group_outputs, read_labels
-from .tree import Tree
+from .tree import Tree, upload
 
 # Two rows that share a prefix, so that the second one's place in the pack differs from its position.
 _TRIAL_ROWS = ((3, 5, 7, 11, 13, 17, 19, 23), (3, 5, 29, 31, 37))
@@ -121,9 +121,8 @@ class _Decoder:
         device = self._device()
         with attention.selected(self._config):
             result = self._body(
-                # Copies, because autograd cannot save the tensors of a plan made in inference mode.
-                input_ids=group.tokens[None].to(device, copy=True),
-                position_ids=group.positions[None].to(device, copy=True),
+                input_ids=upload(group.tokens[None], device),
+                position_ids=upload(group.positions[None], device),
                 use_cache=False,
                 **{attention.NAME: this},
             )

@@ -8,6 +8,7 @@ import torch
 
 from ..planner import PackedGroup
 from .head import Head
+from .tree import upload
 
 IGNORED_LABEL = -100
 
@@ -81,7 +82,7 @@ def _gathered(group: PackedGroup, packed: torch.Tensor, places: list[int]) -> li
     if not places:
         return []
     rows = [group.rows[place] for place in places]
-    return list(zip(places, _pieces(packed[torch.cat(rows).to(packed.device)], rows), strict=True))
+    return list(zip(places, _pieces(packed[upload(torch.cat(rows), packed.device)], rows), strict=True))
 
 
 def _pieces(joined: torch.Tensor, like: list[torch.Tensor]) -> tuple[torch.Tensor, ...]:
@@ -99,7 +100,7 @@ def _target_logprobs(
     # Ignored labels all point at row 0, so that a prompt is not projected for nothing.
     distinct, places = torch.where(tokens >= 0, rows, 0).unique(return_inverse=True)
     device = hidden.device
-    logprobs = head.logprobs(hidden[distinct.to(device)], places.to(device), tokens.to(device))
+    logprobs = head.logprobs(hidden[upload(distinct, device)], upload(places, device), upload(tokens, device))
     pieces = _pieces(logprobs, list(labels.values()))
     return [
         (place, piece.view(ids.shape)) for (place, ids), piece in zip(labels.items(), pieces, strict=True)
@@ -110,7 +111,7 @@ def _top_k(
     group: PackedGroup, places: list[int], k: int, hidden: torch.Tensor, head: Head
 ) -> list[tuple[int, TopK]]:
     rows = [group.rows[place] for place in places]
-    distinct, spread = (part.to(hidden.device) for part in torch.cat(rows).unique(return_inverse=True))
+    distinct, spread = (upload(part, hidden.device) for part in torch.cat(rows).unique(return_inverse=True))
     states = hidden[distinct]
     tokens = head.top_tokens(states, k)
     owners = torch.arange(len(states), device=hidden.device).repeat_interleave(k)

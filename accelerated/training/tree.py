@@ -1,6 +1,6 @@
 """Which packed rows may attend to which: a token sees its ancestors and itself."""
 
-from functools import cached_property
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -9,6 +9,14 @@ from torch.nn.attention.flex_attention import BlockMask
 from ..planner import PackedGroup
 
 BLOCK_TOKENS = 128
+
+
+def upload(values: torch.Tensor | np.ndarray, device: torch.device) -> torch.Tensor:
+    """A copy on the device, made without waiting for the work queued there.
+
+    Always a copy, because autograd cannot save the tensors of a plan that was made in inference mode.
+    """
+    return torch.as_tensor(values, device="cpu").to(device, non_blocking=True, copy=True)
 
 
 def subtree_ends(positions: np.ndarray) -> np.ndarray:
@@ -42,20 +50,15 @@ class Tree:
         self._dense: dict[int | None, torch.Tensor] = {}
         self._blocks: dict[int | None, BlockMask] = {}
 
-    @cached_property
-    def _on_device(self) -> tuple[torch.Tensor, torch.Tensor]:
-        return torch.from_numpy(self._ends).to(self._device), torch.from_numpy(self._positions).to(
-            self._device
-        )
-
-    def _rule(self, window: int | None):  # noqa: ANN202
-        ends, positions = self._on_device
+    def _rule(self, window: int | None) -> Callable[..., torch.Tensor]:
+        ends = upload(self._ends, self._device)
 
         def ancestor(_batch: object, _head: object, query: torch.Tensor, key: torch.Tensor) -> torch.Tensor:
             return (key <= query) & (query < ends[key])
 
         if window is None:
             return ancestor
+        positions = upload(self._positions, self._device)
         oldest = positions - window
 
         def recent(_batch: object, _head: object, query: torch.Tensor, key: torch.Tensor) -> torch.Tensor:
@@ -96,7 +99,4 @@ class Tree:
         """For each query block, how many key blocks are chosen, and their numbers first."""
         counts = chosen.sum(axis=1, dtype=np.int32)
         numbers = np.argsort(~chosen, axis=1, kind="stable").astype(np.int32)
-        return (
-            torch.from_numpy(counts)[None, None].to(self._device),
-            torch.from_numpy(numbers)[None, None].to(self._device),
-        )
+        return upload(counts, self._device)[None, None], upload(numbers, self._device)[None, None]
