@@ -82,12 +82,12 @@ class TensorArena:
         file.seek(0)
         self.arena.load_state_dict(torch.load(file, weights_only=True))
 
-    def boost(self, logits: Sequence[Sequence[float]], batch: Batch) -> Sequence[Sequence[float]]:
+    def boost(self, logits: Sequence[Sequence[float]], batch: Batch, dtype: str) -> Sequence[Sequence[float]]:
         """The logits lie inside a larger buffer, so that a stray write shows."""
         values = torch.stack([torch.frombuffer(array("f", row), dtype=torch.float32) for row in logits])
-        stride, dtype = batch.form.strides[3], getattr(torch, batch.form.logits_dtype)
+        stride = batch.form.strides[3]
         shape = (len(logits) + 2, values.shape[1] * stride + 2 * _GUARD_COLUMNS)
-        buffer = torch.full(shape, _GUARD_LOGIT, dtype=dtype, device=self.device)
+        buffer = torch.full(shape, _GUARD_LOGIT, dtype=getattr(torch, dtype), device=self.device)
         view = buffer[1:-1, _GUARD_COLUMNS:-_GUARD_COLUMNS:stride].copy_(values)
         self.arena.boost_(view, *self._inputs(batch), eos_id=batch.eos_id)
         boosted = _rows(view, "f")

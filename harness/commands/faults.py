@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from ...properties import LAWS, Law
 from ..engine.records import Job, Settings
 from ..errors import CannotRun
-from ..faults.catalogue import Fault
+from ..faults.fault import Fault
 from ..sources.source import resolve
 from .check import Runner, built_in_known, plan_jobs
 

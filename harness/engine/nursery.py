@@ -5,6 +5,7 @@ the same, but it runs the user's `__main__` again in each child and needs a sock
 folder, which fails when that path is long.
 """
 
+import gc
 import os
 import signal
 import socket
@@ -32,6 +33,7 @@ def _supervise(channel: int, log: int) -> None:
 
 def main(orders: socket.socket) -> None:
     torch.set_num_threads(1)
+    gc.freeze()  # Spares every child from scanning, and so copying, torch's objects.
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while descriptors := socket.recv_fds(orders, 1, 2)[1]:
         if os.fork() == 0:

@@ -7,9 +7,34 @@ from typing import Any, NamedTuple
 
 import hypothesis
 from hypothesis.errors import Flaky
+from hypothesis.internal.conjecture.providers import AVAILABLE_PROVIDERS, HypothesisProvider
 from hypothesis.strategies import SearchStrategy
 
 from .records import Failure
+
+
+class IndependentDraws(HypothesisProvider):
+    """Under any backend but its own, Hypothesis draws each example afresh and shrinks as usual.
+
+    Its own spends five examples in six on mutations that keep the set-up of the last one. With a hundred
+    examples a law, that missed planted faults on some seeds.
+    """
+
+    def draw_integer(
+        self, min_value: int | None = None, max_value: int | None = None, **constraints: Any
+    ) -> int:
+        # The default mixes in constants from whatever modules are loaded, so a seed's inputs would vary.
+        if (
+            self._random
+            and min_value is not None
+            and max_value is not None
+            and not constraints.get("weights")
+        ):
+            return self._random.randint(min_value, max_value)
+        return super().draw_integer(min_value, max_value, **constraints)
+
+
+AVAILABLE_PROVIDERS["bystander"] = f"{__name__}.{IndependentDraws.__name__}"
 
 
 class Finding(NamedTuple):
@@ -45,6 +70,7 @@ def search(
     @hypothesis.settings(
         hypothesis.settings.get_profile("default"),
         max_examples=examples,
+        backend="bystander",
         database=None,
         derandomize=False,
         deadline=None,

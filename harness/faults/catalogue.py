@@ -1,4 +1,5 @@
-class Fault: ...
+"""All planted faults, by name. A new one is one more entry in `arena.py`, `kernels.py` or `planner.py`."""
 
+from . import arena, kernels, planner
 
-FAULTS = {}
+FAULTS = {fault.name: fault for fault in (*arena.FAULTS, *kernels.FAULTS, *planner.FAULTS)}

@@ -5,7 +5,8 @@ import shutil
 from pathlib import Path
 
 from ..errors import CannotRun
-from .catalogue import FAULTS, Fault
+from .catalogue import FAULTS
+from .fault import Fault
 
 
 def find_fault(name: str) -> Fault:

@@ -7,12 +7,12 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from ...properties import Admission, Placement, Plan, Refused, Setup, Wave
+from ...properties import Admission, Plan, Refused, Setup, Wave
 from ...properties.planner.cases import CHECKPOINTS
 from ...reference import Price, Profile, Row
 from ...reference.planner.accounting import Group
 from ..upstream.art_loader import Art, full_sharing, load_art
-from .requests import grad_mode, request_fields
+from .requests import grad_mode, placement, request_fields
 
 _PROFILE_FIELDS = (
     "bytes_per_token",
@@ -73,11 +73,10 @@ class _Planner:
         plan, groups, placements = self._plan(rows), set(), {}
         for group in plan.groups:
             packed = group.packed
-            tokens, positions = packed.tokens.reshape(-1), packed.position_ids.reshape(-1)
-            padded = self.rank._physical_tokens(len(tokens))
+            padded = self.rank._physical_tokens(packed.tokens.numel())
             groups.add(Group(group.slot_ref.name, group.grad_enabled, group.request_indices, padded))
             for index, at in zip(group.request_indices, packed.positions_by_sequence, strict=True):
-                placements[index] = Placement(at.tolist(), tokens[at].tolist(), positions[at].tolist())
+                placements[index] = placement(at, packed.tokens, packed.position_ids)
         active = getattr(plan, "active_logical_tokens", None)
         return Plan(
             frozenset(groups), plan.packed_tokens, active, plan.logical_tokens, plan.output_bytes, placements
@@ -107,9 +106,8 @@ class _Planner:
         with self.calling(available_bytes):
             outputs = self.rank.dp_rank_forward(self.requests(rows))
         telemetry = self.rank.last_forward_telemetry()
-        chunks = [
-            [i for i in chunk if outputs[i] is not None] for chunk in telemetry["subforward_request_indices"]
-        ]
+        answered = {index for index, output in enumerate(outputs) if output is not None}
+        chunks = [[i for i in chunk if i in answered] for chunk in telemetry["subforward_request_indices"]]
         return Admission(chunks, self._take_executed_prices(), telemetry["predicted_peak_bytes"])
 
     def waves(self, items: Sequence[Sequence[Row]], available_bytes: int) -> Iterator[Wave]:

@@ -15,7 +15,7 @@ class Backend:
     parts: tuple[Part, ...]
     adapter: str = ""
     """`module:Class` in this package, called with the package's folder and the backend's name."""
-    hang_seconds: float = 4.0
+    hang_seconds: float = 3.0
     """Processor time for one step, which usually takes milliseconds. Kernels may have to be compiled."""
 
     @property

@@ -1,5 +1,6 @@
 """bystander's own arena and planner, from the installed package, another checkout or a patched copy."""
 
+import gc
 import importlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,14 +11,14 @@ from typing import Any, TypeVar
 
 import torch
 
-from ...properties import Admission, Built, Full, PhraseList, Placement, Plan, Refused, Setup, Wave
+from ...properties import Admission, Built, Full, PhraseList, Plan, Refused, Setup, Wave
 from ...reference import Price, Profile, Row
 from ...reference.planner.accounting import Group
 from ..errors import Unavailable
 from ..tensors import TensorArena
 from ..upstream.importing import claim_package
 from .devices import device_for, kernel_features, poison_new_tensors
-from .requests import grad_mode, request_fields
+from .requests import grad_mode, placement, request_fields
 
 T = TypeVar("T")
 
@@ -119,9 +120,7 @@ class _Planner:
             Group(g.checkpoint, g.grad_enabled, g.request_indices, g.packed_tokens) for g in plan.groups
         )
         placements = {
-            index: Placement(
-                at.tolist(), *(column[at].tolist() for column in (g.tokens, g.positions, g.parents))
-            )
+            index: placement(at, g.tokens, g.positions, g.parents)
             for g in plan.groups
             for index, at in zip(g.request_indices, g.rows, strict=True)
         }
@@ -187,6 +186,7 @@ class OurPlanner:
                 return work(rank, planner)
             finally:
                 planner._planner.group = None
+                gc.collect()  # A refusal's traceback holds the group too.
 
         with ThreadPoolExecutor(len(setups)) as pool:
             return list(pool.map(run, range(len(setups))))

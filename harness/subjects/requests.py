@@ -1,4 +1,4 @@
-"""A row as the fields that our `Request` and ART's `ForwardInput` share."""
+"""What the adapters of our planner and of ART's have in common."""
 
 from contextlib import AbstractContextManager
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...properties import Setup
+from ...properties import Placement, Setup
 from ...reference import Row
 
 _IGNORED_LABEL = -100
@@ -30,3 +30,9 @@ def request_fields(row: Row, setup: Setup) -> dict[str, Any]:
         "hidden_states": row.hidden_states,
         "no_grad": None if inherits else row.no_grad,
     }
+
+
+def placement(rows: torch.Tensor, *columns: torch.Tensor) -> Placement:
+    """What the packed columns hold at `rows`. A row outside them reads as None."""
+    at, values = rows.tolist(), (dict(enumerate(column.reshape(-1).tolist())) for column in columns)
+    return Placement(at, *([column.get(row) for row in at] for column in values))

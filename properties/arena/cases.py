@@ -45,7 +45,8 @@ class PhraseList:
 
     def __str__(self) -> str:
         options = "".join(f", {name}={value}" for name, value in self.options().items())
-        return f"[{'; '.join(map(_spell, self.phrases))}]{options}"
+        more = f"; and {len(self.phrases) - 10} more" if len(self.phrases) > 10 else ""
+        return f"[{'; '.join(map(_spell, self.phrases[:10]))}{more}]{options}"
 
 
 @dataclass(frozen=True)
@@ -133,16 +134,27 @@ class Reload:
 Step = Add | Remove | Compact | Reserve | Refuse | Reload
 
 
+_INPUTS = ("states", "model ids", "tokens", "logits")
+
+
 @dataclass(frozen=True)
 class Form:
     """How a batch lies in memory. The bits and strides are of states, model ids, tokens and logits."""
 
     bits: tuple[Literal[8, 16, 32, 64], Literal[8, 16, 32, 64], Literal[8, 16, 32, 64]] = (64, 64, 64)
     strides: tuple[int, int, int, int] = (1, 1, 1, 1)
-    logits_dtype: Literal["float32", "float16", "bfloat16"] = "float32"
 
     def __post_init__(self) -> None:
         require(min(self.strides) >= 1, "strides must be positive")
+
+    def __str__(self) -> str:
+        bits = (f"int{bits} {name}" for name, bits in zip(_INPUTS, self.bits, strict=False) if bits != 64)
+        strides = (
+            f"{name} with stride {step}"
+            for name, step in zip(_INPUTS, self.strides, strict=True)
+            if step != 1
+        )
+        return ", ".join([*bits, *strides])
 
 
 @dataclass(frozen=True)

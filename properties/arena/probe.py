@@ -1,6 +1,7 @@
 """Queries every live model at its nodes. State numbers are free, so nodes are reached by their tokens."""
 
 from array import array
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from .run import Model, Run
 
 Node = tuple[int, ...]
 
-# The oracle takes time quadratic in a list's size, so a large tree is probed at a spread of its nodes.
+# The oracle takes time quadratic in a list's size, so a large tree is probed at its hardest nodes.
 MAX_NODES = 12
 
 
@@ -66,16 +67,27 @@ def _number_nodes(run: Run, models: Sequence[Model]) -> None:
                 level.append(Probe(model, (*node, token)))
 
 
+def _hardest(tree: Tree, nodes: Sequence[Node], count: int) -> list[Node]:
+    """By turns, the nodes with the longest failure chains and those with the most children."""
+    children = Counter(node[:-1] for node in nodes if node)
+
+    def chain_length(node: Node) -> int:
+        return 1 + chain_length(tree.fail(node)) if node else 0
+
+    rankings = (sorted(nodes, key=key, reverse=True) for key in (chain_length, children.__getitem__))
+    return list(dict.fromkeys(node for pair in zip(*rankings, strict=True) for node in pair))[:count]
+
+
 def probes_of(run: Run, models: Sequence[Model] | None = None) -> list[Probe]:
     """Probes of these models, or of all that are live, interleaved so that neighbouring rows differ."""
     models = run.live if models is None else models
     _number_nodes(run, [model for model in models if not model.states])
     probes = []
     for model in models:
+        most = MAX_NODES if run.history.watch else 4 if model is models[-1] else 1
         nodes = list(model.states)
-        if len(nodes) > MAX_NODES:
-            third = MAX_NODES // 3
-            nodes = nodes[:third] + nodes[third : -third : len(nodes) // third] + nodes[-third:]
+        if len(nodes) > most:
+            nodes = _hardest(oracle(model.phrases, run.history.vocab_size), nodes, most)
         probes += [Probe(model, node) for node in nodes]
     return sorted(probes, key=lambda probe: probe.node)
 

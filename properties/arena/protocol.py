@@ -82,8 +82,8 @@ class Arena(Protocol):
         """Feature "twin": `advance` on the other backend."""
         ...
 
-    def boost(self, logits: Sequence[Sequence[float]], batch: Batch) -> Sequence[Sequence[float]]:
-        """Feature "fused": the logits after `boost_`, held in `batch.form.logits_dtype`."""
+    def boost(self, logits: Sequence[Sequence[float]], batch: Batch, dtype: str) -> Sequence[Sequence[float]]:
+        """Feature "fused": the logits after `boost_`, held as torch's `dtype`."""
         ...
 
     def step(self, tokens: Sequence[int], batch: Batch) -> Sequence[int]:

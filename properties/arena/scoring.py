@@ -13,7 +13,7 @@ from .probe import Probe, batch_of, expect_oracle_rows, expect_same_tables, prob
 from .protocol import ArenaSubject, Batch, Table
 from .run import PLAIN, Run
 from .store import history_law
-from .strategies import formed_histories
+from .strategies import formed_histories, histories, negative_histories
 
 # Each is exact in float16 and bfloat16. Adding +0.0 would turn -0.0 into +0.0, and so shows a needless write.
 _LOGITS = (-0.0, 1.5, -3.25, 0.0078125, 96.0, -math.inf, 0.0)
@@ -24,11 +24,6 @@ def _form(run: Run) -> Form:
     if run.has("narrow-ints"):
         return form
     return replace(form, bits=tuple(max(32, bits) for bits in form.bits))
-
-
-def _some(run: Run, items: Sequence, most: int) -> list:
-    """All items, or in a history that is not watched a spread that ends with the last."""
-    return list(items if run.history.watch else items[:: -max(1, -(-len(items) // most))])
 
 
 def _logits(rows: int, vocab_size: int) -> list["array[float]"]:
@@ -52,11 +47,16 @@ def survivors_unchanged(subject: ArenaSubject, history: History) -> None:
             expect_same_tables(probes, expected=Table(*zip(*before, strict=True)), actual=table)
 
 
-@history_law("arena.scores-match-oracle", "Every live row equals the oracle's, bit for bit.", kernel=True)
+@history_law(
+    "arena.scores-match-oracle",
+    "Every live row equals the oracle's, bit for bit.",
+    strategy=histories,
+    kernel=True,
+)
 def scores_match_oracle(subject: ArenaSubject, history: History) -> None:
     run = Run(subject, history)
     for _ in run:
-        if probes := _some(run, probes_of(run), 8):
+        if probes := probes_of(run):
             expect_oracle_rows(run, probes, run.arena.advance(batch_of(probes, run.eos_id)))
 
 
@@ -70,7 +70,7 @@ def scores_match_oracle(subject: ArenaSubject, history: History) -> None:
 def backends_agree(subject: ArenaSubject, history: History) -> None:
     run = Run(subject, history)
     for _ in run:
-        probes = _some(run, probes_of(run), 5)
+        probes = probes_of(run)
         # Python's indexing takes the second of these for slot 0, where a kernel sees a negative id.
         no_model = [-1, -len(run.arena.layout().slots)] if run.has("layout") else [-1]
         live = batch_of(probes)
@@ -92,14 +92,31 @@ def _round_to(dtype: str, value: float) -> float:
     return struct.unpack("f", struct.pack("I", (bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000))[0]
 
 
-def _expect_boosted(probe: Probe, dtype: str, rows: tuple[Sequence[float], ...]) -> None:
-    logits, scores, boosted = rows
-    sums = array("f", map(float.__add__, logits, scores))
-    rounded = {value: _round_to(dtype, value) for value in set(sums) if value == value and value}
-    # Which NaN comes of inf - inf differs between processors, so any will do.
-    expected = [rounded.get(value, value) if value == value else math.nan for value in sums]
-    actual = [value if value == value else math.nan for value in boosted]
-    expect_same_row(f"{dtype} logit of {probe}", expected=expected, actual=actual)
+def _expect_boosted(run: Run, probes: Sequence[Probe], dtype: str) -> None:
+    batch = batch_of(probes, run.eos_id)._replace(form=_form(run))
+    before, dense = _logits(len(probes), run.history.vocab_size), run.advance_cheaply(batch)
+    after = run.arena.boost(before, batch, dtype)
+    for probe, logits, scores, boosted in zip(probes, before, dense.scores, after, strict=True):
+        sums = array("f", map(float.__add__, logits, scores))
+        rounded = {value: _round_to(dtype, value) for value in set(sums) if value == value and value}
+        # Which NaN comes of inf - inf differs between processors, so any will do.
+        expected = [rounded.get(value, value) if value == value else math.nan for value in sums]
+        actual = [value if value == value else math.nan for value in boosted]
+        expect_same_row(f"{dtype} logit of {probe}", expected=expected, actual=actual)
+
+
+def _expect_stepped(run: Run, probes: Sequence[Probe]) -> None:
+    """Each probe tries the vocabulary's last token, and some of its list's."""
+    dense, last = run.advance_cheaply(batch_of(probes)), run.history.vocab_size - 1
+    moves = [
+        (probe, token, next_states[token])
+        for probe, next_states in zip(probes, dense.next_states, strict=True)
+        for token in sorted({last, *(node[-1] for node in list(probe.model.states)[1:9])})
+    ]
+    movers, tokens, _ = zip(*moves, strict=True)
+    states = run.arena.step(tokens, batch_of(movers)._replace(form=_form(run)))
+    for (probe, token, expected), actual in zip(moves, states, strict=True):
+        expect_equal(f"step of {probe} on token {token}", expected=expected, actual=actual)
 
 
 @history_law(
@@ -112,24 +129,10 @@ def _expect_boosted(probe: Probe, dtype: str, rows: tuple[Sequence[float], ...])
 def fused_matches_dense(subject: ArenaSubject, history: History) -> None:
     run = Run(subject, history)
     for _ in run:
-        if not (probes := _some(run, probes_of(run), 4)):
-            continue
-        batch = batch_of(probes, run.eos_id)._replace(form=_form(run))
-        table, logits = run.advance_cheaply(batch), _logits(len(probes), history.vocab_size)
-        boosted = run.arena.boost(logits, batch)
-        for probe, *rows in zip(probes, logits, table.scores, boosted, strict=True):
-            _expect_boosted(probe, history.form.logits_dtype, tuple(rows))
-        # `step` takes no eos_id. Each row tries the last token, and its list's tokens in turn.
-        moves = [
-            (probe, token)
-            for probe in probes
-            for token in sorted({history.vocab_size - 1, *(n[-1] for n in list(probe.model.states)[1:9])})
-        ]
-        moves = _some(run, moves, 8)
-        batch = batch_of([probe for probe, _ in moves])._replace(form=batch.form)
-        plain = dict(zip(map(id, probes), run.advance_cheaply(batch_of(probes)).next_states, strict=True))
-        for (probe, token), state in zip(moves, run.arena.step([t for _, t in moves], batch), strict=True):
-            expect_equal(f"step of {probe} on token {token}", expected=plain[id(probe)][token], actual=state)
+        if probes := probes_of(run):
+            for turn, dtype in enumerate(("float32", "bfloat16", "float16")):
+                _expect_boosted(run, probes[turn::3] or probes[-1:], dtype)
+            _expect_stepped(run, probes)
 
 
 def _expect_inert(run: Run, rows: Sequence[tuple[int, int]], when: str = "") -> None:
@@ -145,7 +148,9 @@ def _expect_inert(run: Run, rows: Sequence[tuple[int, int]], when: str = "") -> 
     expect_same_tables([*names, *neighbours], expected=expected, actual=run.arena.advance(batch))
     if run.has("fused"):
         batch, logits = Batch(states, model_ids, run.eos_id), _logits(len(rows), vocab_size)
-        after = zip(run.arena.boost(logits, batch), run.arena.step([0] * len(rows), batch), strict=True)
+        after = zip(
+            run.arena.boost(logits, batch, "float32"), run.arena.step([0] * len(rows), batch), strict=True
+        )
         for name, before, (boosted, state) in zip(names, logits, after, strict=True):
             expect_same_row(f"logit of {name} after boost_", expected=before, actual=boosted)
             expect_equal(f"step of {name}", expected=-1, actual=state)
@@ -155,8 +160,9 @@ def _expect_inert(run: Run, rows: Sequence[tuple[int, int]], when: str = "") -> 
     "arena.sentinel-rows-zero",
     "Id -1 gives +0.0 and next state -1, for any state, whatever other models hold; "
     "`boost_` leaves the row's bits.",
+    strategy=negative_histories,
     kernel=True,
-    effort=0.5,
+    effort=0.7,
 )
 def sentinel_rows_zero(subject: ArenaSubject, history: History) -> None:
     run = Run(subject, history)
@@ -173,8 +179,9 @@ def sentinel_rows_zero(subject: ArenaSubject, history: History) -> None:
 @history_law(
     "arena.dead-ids-fail-closed",
     "Any other id that is not live, or a state outside its tree, acts like id -1 and the call ends.",
+    strategy=histories,
     kernel=True,
-    effort=0.7,
+    effort=0.5,
 )
 def dead_ids_fail_closed(subject: ArenaSubject, history: History) -> None:
     run = Run(subject, history)
@@ -188,9 +195,5 @@ def dead_ids_fail_closed(subject: ArenaSubject, history: History) -> None:
         far = [(0, -2), (0, -slots - 2), (0, 2**63 - 1)]
         for model in run.live[-1:]:
             far += [(-1, model.id), (0, 2**32 + model.id), (2**32, model.id), (-(2**63), model.id)]
-        if history.watch:
-            _expect_inert(run, near)
-            _expect_inert(run, far)
-        else:
-            turn = len(history.steps) + history.vocab_size
-            _expect_inert(run, near[turn % 2 :: 2] + far[turn % 3 :: 3])
+        _expect_inert(run, near)
+        _expect_inert(run, far if history.watch else far[-3:-1])

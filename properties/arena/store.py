@@ -13,9 +13,9 @@ from .cases import Add, Compact, History, Reload, Remove, Reserve
 from .probe import batch_of, expect_oracle_rows, probes_of
 from .protocol import ArenaSubject, Slot
 from .run import DEFERRALS, Run
-from .strategies import histories
+from .strategies import crowded_histories
 
-history_law = partial(law, case_type=History, strategy=histories, deferrals=DEFERRALS)
+history_law = partial(law, case_type=History, strategy=crowded_histories, deferrals=DEFERRALS)
 
 
 @history_law("arena.offsets-non-negative", "No slot's offset is ever negative.", needs=["layout"], effort=0.6)

@@ -26,7 +26,7 @@ from .cases import (
 
 # Hypothesis shrinks towards the first entry of each of these, and repeats stand for weights.
 _VOCAB_SIZES = st.sampled_from([5, 2, 3, 4, 6, 1, 8, 5, 3, 33, 150, 1025])
-_FRUGAL_VOCAB_SIZES = st.sampled_from([5, 3, 4, 1, 150, 2, 1025, 4100])
+_FRUGAL_VOCAB_SIZES = st.sampled_from([5, 150, 150, 3, 150, 4100, 1, 150, 1025, 150, 8200])
 _ALPHAS = st.sampled_from([1.0, -1.0, 0.3, 2.5, -0.7, 1.0, 1.7, 0.0, 1e-3, 3e38])
 _SCORES = st.sampled_from([1.0, 3.0, 0.5, 2.2, 5.0, 0.0, -1.0, 0.1, -0.25])
 _SCALINGS = st.sampled_from([2.0, 1.0, 1.3, 0.25, 0.0])
@@ -34,14 +34,15 @@ _UNK_SCORES = st.sampled_from([0.0, -0.3, 0.0, -1.0, 0.7, 9.0])
 _SOMETIMES = st.sampled_from([False, False, True])
 _INDICES = st.sampled_from([0, 1, 0, 2, 3, 5])
 _RELATIONS = st.sampled_from(["new", "branch", "overlap", "longer", "prefix", "suffix", "infix", "same"])
-_SHAPES = st.sampled_from(["related"] * 13 + ["wide", "deep", "empty"])
+_SHAPES = ("related",) * 13 + ("wide", "deep", "empty")
+# The interpreter gets few examples, so one tree in each is likely to reach all of a kernel's loops.
+_FRUGAL_SHAPES = ("related", "deep", "wide") + ("wide and deep",) * 5
 _BITS = st.sampled_from([64, 32, 16, 8])
-_STRIDES = st.sampled_from([1, 2, 3])
+_STRIDES = st.sampled_from([1, 2, 3, 2, 3])
 _FORMS = st.builds(
     Form,
     st.tuples(_BITS, _BITS, _BITS),
-    st.tuples(_STRIDES, _STRIDES, _STRIDES, _STRIDES),
-    st.sampled_from(["float32", "float16", "bfloat16"]),
+    st.tuples(_STRIDES, _STRIDES, _STRIDES, st.sampled_from([1, 2, 1])),
 )
 _SIZES = st.sampled_from([0, 3, 9, 17, 40])
 _UPKEEP: dict[str, st.SearchStrategy[Step]] = {
@@ -88,16 +89,16 @@ def _relative(base: Tokens, relation: str, cut: int, word: Tokens) -> Tokens:
 
 
 @st.composite
-def _related_phrases(draw: st.DrawFn, alphabet: Tokens, most: int) -> tuple[Tokens, ...]:
-    phrases = [draw(_words(alphabet))]
-    for relation, pick, word in draw(_relatives(alphabet, most - 1)):
+def _related_phrases(draw: st.DrawFn, alphabet: Tokens, most: int, long: bool = False) -> tuple[Tokens, ...]:
+    phrases = [draw(_words(alphabet)) + (draw(_words(alphabet)) if long else ())]
+    for relation, pick, word in draw(_relatives(alphabet, most - 1, least=int(long))):
         phrases.append(_relative(phrases[pick % len(phrases)], relation, pick, word))
     return tuple(phrases)
 
 
 @cache
-def _relatives(alphabet: Tokens, most: int) -> st.SearchStrategy[list[tuple[str, int, Tokens]]]:
-    return st.lists(st.tuples(_RELATIONS, _INDICES, _words(alphabet)), max_size=most)
+def _relatives(alphabet: Tokens, most: int, least: int) -> st.SearchStrategy[list[tuple[str, int, Tokens]]]:
+    return st.lists(st.tuples(_RELATIONS, _INDICES, _words(alphabet)), min_size=least, max_size=most)
 
 
 def _scored(draw: st.DrawFn, phrases: Sequence[Tokens], mixed_scores: bool) -> PhraseList:
@@ -116,43 +117,85 @@ def _scored(draw: st.DrawFn, phrases: Sequence[Tokens], mixed_scores: bool) -> P
 
 
 @st.composite
-def _adds(draw: st.DrawFn, vocab_size: int) -> Add:
+def _adds(draw: st.DrawFn, vocab_size: int, shapes: tuple[str, ...] = _SHAPES) -> Add:
     alphabet = _alphabet(vocab_size)
-    phrases, shape = draw(_related_phrases(alphabet, 4)), draw(_SHAPES)
-    if shape == "wide":
+    phrases, shape = draw(_related_phrases(alphabet, 4)), draw(st.sampled_from(shapes))
+    if "wide" in shape:
         # More children than a kernel takes in one block, at the root or below it.
         stem = phrases[0][: draw(st.integers(0, 1))]
         phrases += tuple((*stem, token) for token in range(vocab_size)[-140:])
-    elif shape == "deep":
-        phrases += (phrases[0][:2] * 9,)
-    elif shape == "empty":
+    if "deep" in shape:
+        # A long failure chain, with a branch near its end that no deeper level hides.
+        unit = phrases[0][:1]
+        phrases += (unit * 9, unit * draw(st.integers(1, 2)) + (alphabet[alphabet.index(unit[0]) - 1],))
+    if shape == "empty":
         phrases = ()
     return Add(_scored(draw, phrases, len(phrases) < 9 and draw(_SOMETIMES)), draw(_ALPHAS))
 
 
 @cache
 def _steps(vocab_size: int, kinds: tuple[str, ...], most: int) -> st.SearchStrategy[list[Step]]:
-    by_kind = {"add": _adds(vocab_size), **_UPKEEP}
+    by_kind = {"add": _adds(vocab_size), "small add": _small_adds(vocab_size), **_UPKEEP}
     return st.lists(st.sampled_from(kinds).flatmap(by_kind.__getitem__), max_size=most)
+
+
+@cache
+def _small_adds(vocab_size: int) -> st.SearchStrategy[Add]:
+    """Cheap to draw and to build, for when a history needs many models and not intricate ones."""
+    return st.builds(
+        lambda word, alpha: Add(PhraseList((word,)), alpha), _words(_alphabet(vocab_size)), _ALPHAS
+    )
 
 
 @st.composite
 def histories(
-    draw: st.DrawFn, scope: Scope, *, refusals: int = 1, reloads: int = 1, forms: bool = False
+    draw: st.DrawFn,
+    scope: Scope,
+    *,
+    refusals: int = 1,
+    reloads: int = 1,
+    crowded: bool = False,
+    forms: bool = False,
 ) -> History:
-    """Adds, then churn. `refusals` and `reloads` are the weights of those steps, against 4 for a removal."""
+    """Adds, then churn. `refusals` and `reloads` weigh those steps, against 4 for a removal.
+
+    A `crowded` history first fills the arena and thins it out, so that several holes are open at once.
+    """
     sizes = _FRUGAL_VOCAB_SIZES if scope.frugal else _VOCAB_SIZES
     vocab_size = draw(st.sampled_from(scope.vocab_sizes) if scope.vocab_sizes else sizes)
-    kinds = ("remove", "add") * 4 + ("compact", "reserve") + ("refuse",) * refusals + ("reload",) * reloads
-    # Several short lists give longer histories than one long list, and shrink as well.
-    parts = [(("add",), 1), (kinds, 3)] if scope.frugal else [(("add",), 3), (kinds, 7), (kinds, 7)]
-    steps = [draw(_adds(vocab_size))] if scope.frugal else []
-    steps += [step for part in parts for step in draw(_steps(vocab_size, *part))]
+    churn = ("remove", "add") * 4 + ("compact", "reserve") + ("refuse",) * refusals + ("reload",) * reloads
+    # Several short lists give steadier lengths than one long list, and shrink as well.
     if scope.frugal:
-        steps.append(draw(_adds(vocab_size)))
-    eos_id = draw(st.sampled_from([None, *_alphabet(vocab_size)[:3], None]))
+        parts = [(("small add",), 2), (churn, 2)]
+    elif crowded:
+        parts = [(("small add",), 2)] * 3 + [(("add",), 2), *[(("remove",), 1)] * 4, (churn, 3), (churn, 5)]
+    else:
+        parts = [(("add",), 2), (churn, 3), (churn, 4)]
+    steps = [step for part in parts for step in draw(_steps(vocab_size, *part))]
+    if scope.frugal:
+        steps.append(draw(_adds(vocab_size, _FRUGAL_SHAPES)))
+    eos_id = draw(st.sampled_from([None, *(_alphabet(vocab_size) * 3)[:3], *[None] * (not scope.frugal)]))
     form = draw(_FORMS) if forms else Form()
-    return History(vocab_size, tuple(steps), eos_id, form, watch=not scope.frugal and vocab_size < 5000)
+    return History(vocab_size, tuple(steps), eos_id, form, watch=not scope.frugal)
+
+
+def crowded_histories(scope: Scope) -> st.SearchStrategy[History]:
+    return histories(scope, crowded=True)
+
+
+def _negate(history: History) -> History:
+    steps = (
+        replace(step, alpha=-abs(step.alpha)) if isinstance(step, Add) else step for step in history.steps
+    )
+    return replace(history, steps=tuple(steps))
+
+
+def negative_histories(scope: Scope) -> st.SearchStrategy[History]:
+    """Mostly with negative alphas: zero times one of those is -0.0."""
+    negated = st.sampled_from([False, True, True, True, True])
+    return st.builds(
+        lambda history, negate: _negate(history) if negate else history, histories(scope), negated
+    )
 
 
 def formed_histories(scope: Scope) -> st.SearchStrategy[History]:
@@ -160,13 +203,13 @@ def formed_histories(scope: Scope) -> st.SearchStrategy[History]:
 
 
 def reloading_histories(scope: Scope) -> st.SearchStrategy[History]:
-    return histories(scope, refusals=0, reloads=3)
+    return histories(scope, refusals=0, reloads=4, crowded=True)
 
 
 @st.composite
 def refusing_histories(draw: st.DrawFn, scope: Scope) -> History:
-    headroom_bytes = draw(st.sampled_from([None, 0, 200, 500, 1200, None]))
-    return replace(draw(histories(scope, refusals=5, reloads=0)), headroom_bytes=headroom_bytes)
+    headroom_bytes = draw(st.sampled_from([None, 0, 100, 200, 500, 1200]))
+    return replace(draw(histories(scope, refusals=6, reloads=0)), headroom_bytes=headroom_bytes)
 
 
 @st.composite
@@ -174,8 +217,8 @@ def listings(draw: st.DrawFn, scope: Scope, *, reordered: bool = False) -> Listi
     """Texts are pieces of the phrases, so they start matches, finish them and break them off."""
     vocab_size = max(2, draw(st.sampled_from(scope.vocab_sizes or (5, 4, 3, 6))))
     alphabet = _alphabet(vocab_size - 1)
-    phrases = draw(_related_phrases(alphabet, 5))
-    listed = _scored(draw, phrases, mixed_scores=draw(st.sampled_from([False, True, True, True])))
+    phrases = draw(_related_phrases(alphabet, 5, long=draw(st.booleans())))
+    listed = _scored(draw, phrases, mixed_scores=draw(st.sampled_from([True, True, True, False])))
     indices = range(len(phrases))
     if reordered:
         order = draw(st.permutations(indices)) + draw(st.lists(st.sampled_from(indices), max_size=2))

@@ -24,9 +24,9 @@ class Placement(NamedTuple):
     """Where one request lies in its group's packed tensors, and what they hold there."""
 
     rows: Sequence[int]
-    tokens: Sequence[int]
-    positions: Sequence[int]
-    parents: Sequence[int] | None = None
+    tokens: Sequence[int | None]
+    positions: Sequence[int | None]
+    parents: Sequence[int | None] | None = None
 
 
 class Plan(NamedTuple):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...reference import Row
+from ..expect import expect
 from ..trace import trace
 from .cases import Budget, Mix, show
 from .protocol import Admission, Planner, PlannerSubject, Refused, Wave
@@ -20,12 +21,20 @@ def taught(subject: PlannerSubject, mix: Mix, long: bool | None = None) -> Plann
     return teach(subject.new_planner(mix.setup), mix, long)
 
 
+def _expect_indices(what: str, indices: Sequence[int], count: int) -> None:
+    expect(
+        all(0 <= index < count for index in indices), what, expected=f"indices below {count}", actual=indices
+    )
+
+
 def try_admit(planner: Planner, rows: Sequence[Row], available_bytes: int) -> Admission | Refused:
     try:
         admission = planner.admit(rows, available_bytes)
     except Refused as refusal:
         trace.mark("refusal")
         return refusal
+    for chunk in admission.chunks:
+        _expect_indices("a chunk", chunk, len(rows))
     trace.mark("split", len(admission.chunks) > 1)
     return admission
 
@@ -56,6 +65,7 @@ def run_waves(planner: Planner, mix: Mix, items: Sequence[Sequence[Row]], availa
     waves: list[Wave] = []
     try:
         for wave in planner.waves(items, available_bytes):
+            _expect_indices("a wave", wave.indices, len(items))
             waves.append(wave)
             active = [row for index in wave.indices for row in items[index] if row.active]
             trace.mark("wave of several items", len(wave.indices) > 1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import get_args
 
 from hypothesis import strategies as st
@@ -22,7 +23,7 @@ _MODELS = st.builds(
     st.sampled_from([2, 4]),
     st.sampled_from([1, 2, 4, 1]),
 )
-_SETUPS = st.builds(Setup, _MODELS, st.sampled_from([None, "grad", "no_grad"]), _SOMETIMES)
+_SETUPS = st.builds(Setup, _MODELS, st.sampled_from([None, "grad", "no_grad"]), st.booleans())
 _SINGLE_OUTPUTS = [Row((), hidden_states=True), Row((), labels=1), Row((), top_k=2), Row((), logits=True)]
 _ALL_OUTPUTS = [
     row
@@ -52,16 +53,18 @@ _IDLE = st.builds(
 )
 _BUDGETS = st.builds(
     Budget,
-    st.sampled_from([0, 1, 1, 2, 3, 9]),
+    st.sampled_from([0, 1, 1, 1, 2, 3, 9]),
     st.sampled_from([0, -1, 1, 0, 0]),
     st.sampled_from([1, 2, 3, 4, 8, 9, 100]),
 )
 
 
-def _sequences(draw: st.DrawFn) -> list[tuple[int, ...]]:
+def _sequences(draw: st.DrawFn, least: int) -> list[tuple[int, ...]]:
     layout, first = draw(_LAYOUTS), (draw(_TOKENS),) * draw(_LENGTHS)
     sequences = [first]
-    for token, length, pick in draw(st.lists(st.tuples(_TOKENS, _LENGTHS, _INDICES), max_size=7)):
+    for token, length, pick in draw(
+        st.lists(st.tuples(_TOKENS, _LENGTHS, _INDICES), min_size=least, max_size=7)
+    ):
         base, tail = sequences[pick % len(sequences)], (token,) * length
         options = {
             "duplicate": base,
@@ -77,10 +80,10 @@ def _sequences(draw: st.DrawFn) -> list[tuple[int, ...]]:
     return sequences
 
 
-def _rows(draw: st.DrawFn) -> tuple[Row, ...]:
+def _rows(draw: st.DrawFn, splitting: bool) -> tuple[Row, ...]:
     """Most mixes vary only some traits between rows. Otherwise nothing would share a group or a profile."""
     common = replace(draw(_OUTPUTS), no_grad=draw(_SOMETIMES))
-    vary_outputs, vary_grad, vary_checkpoint = draw(_SOMETIMES), draw(_SOMETIMES), draw(_SOMETIMES)
+    vary_outputs, vary_grad, vary_checkpoint = draw(_SOMETIMES), draw(_SOMETIMES), draw(st.booleans())
     rows = [
         replace(
             draw(_OUTPUTS) if vary_outputs else common,
@@ -88,12 +91,12 @@ def _rows(draw: st.DrawFn) -> tuple[Row, ...]:
             no_grad=draw(st.booleans()) if vary_grad else common.no_grad,
             checkpoint=draw(_CHECKPOINTS) if vary_checkpoint else None,
         )
-        for tokens in _sequences(draw)
+        for tokens in _sequences(draw, least=2 if splitting else 0)
     ]
     return (*rows, *rows[:1] * draw(st.sampled_from([0, 0, 0, 0, 0, 7, 8, 17])))
 
 
-def _lesson(draw: st.DrawFn, model: Model, rows: Sequence[Row]) -> Lesson:
+def _lesson(draw: st.DrawFn, model: Model, rows: Sequence[Row], splitting: bool = False) -> Lesson:
     """The same kind of work, often much smaller, so that the call lies on either side of what is trusted."""
     which = draw(st.sampled_from(["one of each", "all", "first", "one of each", "half"]))
     one_of_each = list({replace(row, tokens=()): row for row in rows}.values())
@@ -103,36 +106,49 @@ def _lesson(draw: st.DrawFn, model: Model, rows: Sequence[Row]) -> Lesson:
     cut = draw(st.sampled_from([None, 1, 2, 8, None]))
     taught = tuple(replace(row, tokens=row.tokens[:cut]) for row in chosen)
     plan, rate, share = account(model, taught), draw(_RATES), draw(_KEPT_SHARES)
+    if splitting:
+        rate, share = max(rate, 80), min(share or 0.0, 0.3)
     working_bytes = int(rate * model.hidden_size * model.dtype_bytes * plan.packed_tokens)
     peak_bytes = working_bytes + (plan.output_bytes if rate else 0)
     return Lesson(taught, peak_bytes, None if share is None else int(peak_bytes * share))
 
 
 @st.composite
-def active_mixes(draw: st.DrawFn, scope: Scope, lessons: Sequence[int] = (0, 1, 1, 1, 2, 2, 3)) -> Mix:
-    setup, rows = draw(_SETUPS), _rows(draw)
-    return Mix(
-        setup, tuple(_lesson(draw, setup.model, rows) for _ in range(draw(st.sampled_from(lessons)))), rows
-    )
+def active_mixes(
+    draw: st.DrawFn, scope: Scope, lessons: Sequence[int] = (0, 1, 1, 1, 2, 2, 3), splitting: bool = False
+) -> Mix:
+    """With `splitting`, there are rows to split and a forward retains little, so a split saves memory."""
+    setup, rows, count = draw(_SETUPS), _rows(draw, splitting), draw(st.sampled_from(lessons))
+    return Mix(setup, tuple(_lesson(draw, setup.model, rows, splitting) for _ in range(count)), rows)
 
 
 def observed_mixes(scope: Scope) -> st.SearchStrategy[Mix]:
     return active_mixes(scope, lessons=(1, 2, 2, 3, 4))
 
 
+def _splitting_mixes(scope: Scope) -> st.SearchStrategy[Mix]:
+    return st.sampled_from([True, True, True, False]).flatmap(partial(active_mixes, scope, (1, 2)))
+
+
 @st.composite
 def boundary_mixes(draw: st.DrawFn, scope: Scope) -> Mix:
     """Often a call of 8 times the first lesson's size or sharing, give or take one: there trust ends."""
     mix = draw(observed_mixes(scope))
-    edge, step = draw(st.sampled_from([None, "size", "sharing", None])), draw(st.sampled_from([0, 1, -1]))
+    edge, step = (
+        draw(st.sampled_from([None, "size", "size", "sharing", None])),
+        draw(st.sampled_from([0, 1, -1])),
+    )
     if edge is None:
         return mix
     row = replace(mix.rows[0], tokens=mix.rows[0].tokens[:8])
     lesson = _lesson(draw, mix.setup.model, (row,))
-    length = 8 * account(mix.setup.model, lesson.rows).packed_tokens + step
-    rows = (replace(row, tokens=(1,) * length),) if edge == "size" else lesson.rows * (8 + step)
-    copies = draw(st.sampled_from([1, 2, 3])) if edge == "size" else 1
-    return replace(mix, lessons=(lesson,), rows=rows * copies)
+    if edge == "sharing":
+        return replace(mix, lessons=(lesson,), rows=lesson.rows * (8 + step))
+    packed_tokens = 8 * account(mix.setup.model, lesson.rows).packed_tokens + step
+    completions = draw(st.sampled_from([3, 1, 2, 5]))
+    prompt = (1,) * (packed_tokens - completions)
+    rows = tuple(replace(row, tokens=(*prompt, token)) for token in range(completions))
+    return replace(mix, lessons=(lesson,), rows=rows)
 
 
 def _adding(base: _Strategy, **fields: st.SearchStrategy[object]) -> _Strategy:
@@ -164,8 +180,8 @@ _GROWTH = st.builds(
 
 mixes = _adding(active_mixes, idle=_ANY_IDLE)
 idle_mixes = _adding(observed_mixes, idle=_SOME_IDLE)
-idle_calls = _adding(idle_mixes, budget=_BUDGETS)
-_idle_waves = _adding(idle_calls, **_WAVE_FIELDS)
+idle_calls = _adding(_splitting_mixes, idle=_SOME_IDLE, budget=_BUDGETS)
+_idle_waves = _adding(idle_mixes, budget=_BUDGETS, **_WAVE_FIELDS)
 
 
 @st.composite
@@ -203,10 +219,10 @@ def growing_mixes(scope: Scope) -> st.SearchStrategy[Mix]:
 
 @st.composite
 def reordered_calls(draw: st.DrawFn, scope: Scope) -> Mix:
-    mix = draw(observed_mixes(scope))
+    mix = draw(_splitting_mixes(scope))
     indices = range(len(mix.rows))
     turn = draw(_INDICES) % len(indices)
-    order = [*indices[turn:], *indices[:turn]][:: draw(st.sampled_from([-1, 1]))]
+    order = [*indices[turn:], *indices[:turn]][:: draw(st.sampled_from([-1, 1, -1])) if turn else -1]
     if len(order) <= 8 and draw(st.booleans()):
         order = draw(st.permutations(order))
     return replace(mix, budget=draw(_BUDGETS), order=tuple(order))

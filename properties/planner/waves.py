@@ -15,7 +15,7 @@ from .strategies import clusters
     Cluster,
     clusters,
     needs=["ranks", "waves"],
-    effort=0.3,
+    effort=0.2,
 )
 def ranks_agree(subject: PlannerSubject, cluster: Cluster) -> None:
     budgets = [

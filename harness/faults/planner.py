@@ -1,0 +1,253 @@
+"""Faults in the planner."""
+
+from .fault import Fault, Patch
+
+FAULTS = (
+    Fault(
+        "inactive-tokens-priced",
+        "planner.inactive-length-free",
+        "art",
+        "ART's fault: the sharing ratio counts inactive tokens.",
+        [
+            Patch(
+                "planner/planner.py",
+                "return plan._load",
+                "return plan._load._replace(active_tokens=plan.logical_tokens)",
+            )
+        ],
+    ),
+    Fault(
+        "inactive-tokens-learned",
+        "planner.inactive-calibration-free",
+        "art",
+        "Inactive tokens are left out of prices but not out of what is learned.",
+        [
+            Patch(
+                "planner/planner.py",
+                "self._pricing.observe(load, peak",
+                "self._pricing.observe(load._replace(active_tokens=plan.logical_tokens), peak",
+            )
+        ],
+    ),
+    Fault(
+        "inactive-kind-in-profile-key",
+        "planner.inactive-presence-free",
+        "art",
+        "An inactive request counts as one more kind, so its call looks unmeasured.",
+        [
+            Patch("planner/packing.py", "run.load(tp), (shape, tp))", "load, (shape, tp))"),
+            Patch(
+                "planner/packing.py",
+                "    indices = tuple(sorted([",
+                "    load, nothing = run.load(tp), {Outputs(False, (), 0, False, False) for _ in inactive}\n    load = load._replace(outputs=load.outputs | nothing)\n    indices = tuple(sorted([",
+            ),
+        ],
+    ),
+    Fault(
+        "split-balanced-on-all-tokens",
+        "planner.inactive-split-free",
+        "fitted",
+        "Chunks are balanced on the call's total, inactive tokens included.",
+        [
+            Patch("planner/admission.py", "def _splits(run: Run)", "def _splits(run: Run, total: int)"),
+            Patch("planner/admission.py", "-ends[-1] * done", "-total * done"),
+            Patch("planner/admission.py", "in _splits(run):", "in _splits(run, sum(call.lengths)):"),
+        ],
+    ),
+    Fault(
+        "trailing-inactive-wave",
+        "planner.inactive-wave-free",
+        "fitted",
+        "Inactive items at the end get a wave of their own.",
+        [
+            Patch(
+                "planner/waves.py", "and not self._rows[stop]:", "and not self._rows[stop] and stop == start:"
+            )
+        ],
+    ),
+    Fault(
+        "inactive-call-teaches",
+        "planner.all-inactive-costs-nothing",
+        "fitted",
+        "A peak observed for an all-inactive call is learned.",
+        [Patch("planner/planner.py", "if load.packed_tokens > 0:", "if plan.request_count > 0:")],
+    ),
+    Fault(
+        "refusal-counts-active-only",
+        "planner.telemetry-counts-all",
+        "fitted",
+        "A refusal's total leaves out inactive tokens.",
+        [
+            Patch(
+                "planner/admission.py",
+                "active_tokens, sum(call.lengths), hint",
+                "active_tokens, active_tokens, hint",
+            )
+        ],
+    ),
+    Fault(
+        "ignored-labels-inactive",
+        "planner.accounting-matches-oracle",
+        "fitted",
+        "A request whose labels are all -100 is taken to be inactive.",
+        [
+            Patch(
+                "planner/accounting.py",
+                "request.target_tokens is not None\n",
+                "(request.target_tokens is not None and bool((request.target_tokens != -100).any()))\n",
+            )
+        ],
+    ),
+    Fault(
+        "shared-across-checkpoints",
+        "planner.accounting-matches-oracle",
+        "fitted",
+        "Prefixes are shared between groups.",
+        [
+            Patch(
+                "planner/packing.py",
+                "if before.group == row.group else 0",
+                "if before.group[1] == row.group[1] else 0",
+            )
+        ],
+    ),
+    Fault(
+        "ambient-grad-mode-ignored",
+        "planner.accounting-matches-oracle",
+        "fitted",
+        "`no_grad=None` always means with gradients.",
+        [Patch("planner/intake.py", "grad_default = torch.is_grad_enabled()", "grad_default = True")],
+    ),
+    Fault(
+        "branch-without-parent",
+        "planner.accounting-matches-oracle",
+        "fitted",
+        "The first token of a branch points at the row before it.",
+        [Patch("planner/packing.py", "path[shared - 1] if shared else -1", "start - 1 if shared else -1")],
+    ),
+    Fault(
+        "trust-ends-early",
+        "planner.all-active-identical",
+        "art",
+        "A plan of exactly 8 times the measured size is not trusted.",
+        [
+            Patch(
+                "planner/pricing.py",
+                "or packed > TRUST_GROWTH * profile.tokens",
+                "or packed >= TRUST_GROWTH * profile.tokens",
+            )
+        ],
+    ),
+    Fault(
+        "retained-truncated-early",
+        "planner.all-active-identical",
+        "art",
+        "Retained bytes are truncated before the safety factor, as required bytes are.",
+        [
+            Patch(
+                "planner/pricing.py",
+                "+ profile.kept_rate * packed * scale)",
+                "+ int(profile.kept_rate * packed * scale))",
+            )
+        ],
+    ),
+    Fault(
+        "untrusted-falls-back",
+        "planner.estimate-monotone",
+        "fitted",
+        "Past the trusted size, what was learned is dropped.",
+        [
+            Patch(
+                "planner/fitted.py",
+                "required_bytes = peaks.estimate(load)\n",
+                "cold = Fit(Samples(), self._no_grad_prior, self._grad_prior)\n        required_bytes = (peaks if peaks.trusts(load) else cold).estimate(load)\n",
+            )
+        ],
+    ),
+    Fault(
+        "latest-rate-wins",
+        "planner.observation-covered",
+        "art",
+        "A later, lower peak replaces a higher one.",
+        [Patch("planner/pricing.py", "rate=max(old.rate, max(0,", "rate=max(0.0, max(0,")],
+    ),
+    Fault(
+        "bound-without-sharing",
+        "planner.lower-bound-sound",
+        "fitted",
+        "The pruning bound counts every token, shared or not.",
+        [
+            Patch(
+                "planner/planner.py",
+                ".rows).load(self.tp))",
+                ".rows)._replace(shared=[0] * len(requests)).load(self.tp))",
+            )
+        ],
+    ),
+    Fault(
+        "groups-in-input-order",
+        "planner.order-free",
+        "fitted",
+        "Groups are ordered by their first request.",
+        [
+            Patch(
+                "planner/packing.py",
+                "ordered = sorted(rows, key=_canonical)",
+                "first = {row.group: row.index for row in reversed(rows)}\n    ordered = sorted(rows, key=lambda row: (first[row.group], _canonical(row)))",
+            )
+        ],
+    ),
+    Fault(
+        "exact-fit-refused",
+        "planner.admitted-fits",
+        "fitted",
+        "A plan that needs exactly the budget does not fit.",
+        [
+            Patch(
+                "planner/admission.py",
+                "if required_bytes <= available_bytes:",
+                "if required_bytes < available_bytes:",
+            )
+        ],
+    ),
+    Fault(
+        "split-forgets-retained",
+        "planner.admitted-fits",
+        "fitted",
+        "A split is priced as if each chunk's graph were freed.",
+        [Patch("planner/admission.py", "retained_bytes = sum(cost", "retained_bytes = max(cost")],
+    ),
+    Fault(
+        "split-drops-inactive",
+        "planner.admitted-fits",
+        "fitted",
+        "Inactive requests are lost when a call is split.",
+        [
+            Patch(
+                "planner/admission.py",
+                "inactive if i == order[0] else ()",
+                "inactive if len(order) == 1 else ()",
+            )
+        ],
+    ),
+    Fault(
+        "rank-stops-with-own-data",
+        "planner.ranks-agree",
+        "fitted",
+        "A rank leaves the loop when its own items run out.",
+        [Patch("planner/planner.py", "if not any_working:", "if not wave.indices:")],
+    ),
+    Fault(
+        "refusal-stays-local",
+        "planner.ranks-agree",
+        "fitted",
+        "A rank that refuses does not make the others refuse.",
+        [
+            Patch(
+                "planner/ranks.py",
+                "if vote == Vote.REFUSED:",
+                "if vote == Vote.REFUSED and rank == group.rank():",
+            )
+        ],
+    ),
+)
