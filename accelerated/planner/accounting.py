@@ -12,6 +12,7 @@ from .checks import whole
 Tokens = torch.Tensor | np.ndarray | Sequence[int]
 GroupKey = tuple[str | None, bool]  # checkpoint, gradients enabled
 
+TOKEN_BYTES = 8
 LOGPROB_BYTES = 4
 TOP_K_ENTRY_BYTES = 12  # a float32 log-probability and an int64 token
 
@@ -98,16 +99,16 @@ class Outputs(NamedTuple):
         return self.targets or self.top_k > 0 or self.logits
 
 
-class Row(NamedTuple):
-    """An active request, checked. `key` copies its tokens as big-endian int64, which sorts as they do."""
+@dataclass(slots=True)
+class Row:
+    """An active request, checked. `key` copies its tokens as int64, so that equal prefixes sort together."""
 
-    index: int  # pyright: ignore[reportIncompatibleMethodOverride]
+    index: int
     request: Any
     group: GroupKey
-    key: bytes
-    length: int
     outputs: Outputs
-    output_bytes: int
+    length: int
+    key: bytes = b""
 
 
 class Call(NamedTuple):
@@ -148,7 +149,8 @@ def padded(tokens: int, tp: int) -> int:
 class Tally:
     """Adds rows up into a load, in constant time a row."""
 
-    def __init__(self, tp: int) -> None:
+    def __init__(self, shape: ModelShape, tp: int) -> None:
+        self._shape = shape
         self._tp = tp
         self._prefixes: dict[GroupKey, int] = {}
         self._outputs: set[Outputs] = set()
@@ -160,19 +162,19 @@ class Tally:
         self._output_bytes = [0, 0]
         self._head_tokens = [0, 0]
 
-    def add(self, row: Row, shared_tokens: int) -> None:
-        """Count a row whose first `shared_tokens` tokens its group already holds."""
-        grad = row.group[1]
-        before = self._prefixes.get(row.group, 0)
-        after = self._prefixes[row.group] = before + row.length - shared_tokens
+    def add(self, group: GroupKey, outputs: Outputs, tokens: int, shared_tokens: int) -> None:
+        """Count rows of `tokens` in all, of which `shared_tokens` repeat a prefix that the group holds."""
+        grad = group[1]
+        before = self._prefixes.get(group, 0)
+        after = self._prefixes[group] = before + tokens - shared_tokens
         width = padded(after, self._tp)
         growth = width - padded(before, self._tp)
         self._packed_tokens += growth
-        self._active_tokens += row.length
-        self._outputs.add(row.outputs)
+        self._active_tokens += tokens
+        self._outputs.add(outputs)
         self._group_counts[grad] += before == 0
-        self._output_bytes[grad] += row.output_bytes
-        self._head_tokens[grad] += row.length * row.outputs.needs_head
+        self._output_bytes[grad] += tokens * outputs.bytes_per_token(self._shape)
+        self._head_tokens[grad] += tokens * outputs.needs_head
         # Groups run in turn. Graphs pile up; without one, only the widest group's activations count.
         live = self._live_tokens[grad]
         self._live_tokens[grad] = live + growth if grad else max(live, width)

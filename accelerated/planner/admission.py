@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
 from .accounting import Call, ModelShape
-from .packing import Plan, Run, build_plan, sort_rows
+from .ordering import Run, sort_rows
+from .packing import Plan, build_plans
 from .pricing import Cost, Pricing
 
 
@@ -94,18 +95,14 @@ def admit_call(
     run = sort_rows(call.rows)
     tried: list[tuple[int, bool]] = []
     for chunks in _splits(run):
-        costs = [pricing.price(chunk.load(tp)) for chunk in chunks]
+        costs = [pricing.price(chunk.load(shape, tp)) for chunk in chunks]
         required_bytes, trusted = split_bytes(costs), all(cost.trusted for cost in costs)
         if required_bytes <= available_bytes:
             # The sort is stable, so ties keep the canonical order.
             order = sorted(
                 range(len(chunks)), key=lambda i: costs[i].retained_bytes - costs[i].required_bytes
             )
-            inactive = call.inactive()
-            plans = tuple(
-                build_plan(chunks[i], inactive if i == order[0] else (), call.lengths, shape, tp)
-                for i in order
-            )
+            plans = build_plans([chunks[i] for i in order], call.inactive(), call.lengths, shape, tp)
             return Admission(plans, required_bytes, available_bytes, trusted)
         tried.append((required_bytes, trusted))
     required_bytes, trusted = min(tried)

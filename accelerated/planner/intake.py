@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -14,12 +15,17 @@ from .checks import whole
 MAX_REQUESTS = 1_000_000
 MAX_ACTIVE_TOKENS = 2**27  # a plan takes up to 40 bytes of host memory a token
 
-KEY_DTYPE = np.dtype(">i8")
 _INTEGERS = frozenset(
-    {torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.uint16, torch.uint32}
+    [torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.uint16, torch.uint32]
+    + [np.dtype(code).newbyteorder(order) for code in np.typecodes["AllInteger"] for order in "<>"]
 )
+_ARRAYS = (torch.Tensor, np.ndarray)
+_INT64 = np.dtype(np.int64)
 
 Array = torch.Tensor | np.ndarray
+
+# Most requests of a call ask for the same outputs, and looking those up is quicker than building them.
+_shared_outputs = lru_cache(maxsize=1024)(Outputs)
 
 
 def is_request(value: Any) -> bool:
@@ -39,47 +45,44 @@ def bounded(name: str, values: Iterable[Any]) -> list[Any]:
 def read_call(
     requests: Iterable[Any], shape: ModelShape, name: Callable[[int], str] = "request {}".format
 ) -> Call:
-    """`name` words a request's index for an error message."""
+    """`name` words a request's index for an error message. No token is copied until all is checked."""
     grad_default = torch.is_grad_enabled()
     lengths: list[int] = []
     arrays: list[Array] = []
-    checked: list[tuple[int, Any, GroupKey, Outputs]] = []
+    rows: list[Row] = []
     active_tokens = 0
     for index, request in enumerate(bounded("requests", requests)):
         try:
-            if not is_request(request):
-                raise ValueError(f"expected a Request, got {type(request).__name__}")
-            tokens = _array("input_tokens", request.input_tokens)
-            lengths.append(math.prod(tokens.shape))
+            tokens = request.input_tokens
+            if not isinstance(tokens, _ARRAYS):
+                tokens = _from_list("input_tokens", tokens)
+            sizes = tokens.shape
+            length = math.prod(sizes)
+            lengths.append(length)
             if not is_active(request):
                 continue
-            _check_tokens(tokens, lengths[-1])
-            outputs = _outputs(request, tuple(tokens.shape), lengths[-1], shape)
-            checked.append((index, request, _group(request, grad_default), outputs))
-            arrays.append(tokens)
-            active_tokens += lengths[-1]
+            if length == 0:
+                raise ValueError("input_tokens is empty, but the request asks for an output")
+            if length not in sizes:
+                raise ValueError(f"input_tokens must be one sequence, got shape {tuple(sizes)}")
+            if tokens.dtype not in _INTEGERS:
+                raise ValueError(f"input_tokens must hold integers, got {tokens.dtype}")
+            active_tokens += length
             if active_tokens > MAX_ACTIVE_TOKENS:
                 raise ValueError(f"the call passes the limit of {MAX_ACTIVE_TOKENS:,} active tokens")
-        except (ValueError, AttributeError) as error:
+            outputs = _outputs(request, sizes, length, shape)
+            rows.append(Row(index, request, _group(request, grad_default), outputs, length))
+            arrays.append(tokens)
+        except ValueError as error:
             raise ValueError(f"{name(index)}: {error}") from None
-    rows = [
-        Row(
-            index,
-            request,
-            group,
-            key,
-            lengths[index],
-            outputs,
-            lengths[index] * outputs.bytes_per_token(shape),
-        )
-        for (index, request, group, outputs), key in zip(checked, _keys(arrays), strict=True)
-    ]
+        except AttributeError as error:
+            raise ValueError(f"{name(index)}: expected a Request, but {error}") from None
+    for row, ids in zip(rows, _on_host(arrays), strict=True):
+        row.key = (ids if ids.dtype is _INT64 else ids.astype(_INT64)).tobytes()
     return Call(rows, lengths)
 
 
-def _array(name: str, value: Any) -> Array:
-    if isinstance(value, torch.Tensor | np.ndarray):
-        return value
+def _from_list(name: str, value: Any) -> np.ndarray:
     if isinstance(value, str | bytes) or not isinstance(value, Sequence):
         raise ValueError(f"{name} must be a tensor, an array or a list of ids, got {type(value).__name__}")
     try:
@@ -88,41 +91,29 @@ def _array(name: str, value: Any) -> Array:
         raise ValueError(f"{name} is not a rectangular list of ids ({error})") from None
 
 
-def _check_integers(name: str, array: Array) -> None:
-    if not (array.dtype in _INTEGERS if isinstance(array, torch.Tensor) else array.dtype.kind in "iu"):
-        raise ValueError(f"{name} must hold integers, got {array.dtype}")
-
-
-def _check_tokens(tokens: Array, length: int) -> None:
-    if length == 0:
-        raise ValueError("input_tokens is empty, but the request asks for an output")
-    if tokens.ndim != 1 and length not in tokens.shape:
-        raise ValueError(f"input_tokens must be one sequence, got shape {tuple(tokens.shape)}")
-    _check_integers("input_tokens", tokens)
-    if isinstance(tokens, torch.Tensor) and tokens.is_meta:
-        raise ValueError("input_tokens is on the meta device and holds no ids")
-
-
-def _outputs(request: Any, token_shape: tuple[int, ...], length: int, shape: ModelShape) -> Outputs:
+def _outputs(request: Any, sizes: tuple[int, ...], length: int, shape: ModelShape) -> Outputs:
+    labels = request.target_tokens
     label_shape: tuple[int, ...] = ()
-    if request.target_tokens is not None:
-        labels = _array("target_tokens", request.target_tokens)
-        given = tuple(labels.shape)
-        leading = token_shape if given[: len(token_shape)] == token_shape else (length,)
-        if given[: len(leading)] != leading or 0 in given:
-            raise ValueError(
-                f"target_tokens has shape {given}, but {length} tokens need ({length},) or ({length}, m)"
-            )
-        _check_integers("target_tokens", labels)
-        label_shape = given[len(leading) :]
+    if labels is not None:
+        if not isinstance(labels, _ARRAYS):
+            labels = _from_list("target_tokens", labels)
+        if labels.shape != sizes:
+            label_shape = _label_shape(tuple(labels.shape), tuple(sizes), length)
+        if labels.dtype not in _INTEGERS:
+            raise ValueError(f"target_tokens must hold integers, got {labels.dtype}")
     top_k = 0 if request.top_k is None else whole("top_k", request.top_k, least=1, most=shape.vocab_size)
-    return Outputs(
-        request.target_tokens is not None,
-        label_shape,
-        top_k,
-        bool(request.logits),
-        bool(request.hidden_states),
+    return _shared_outputs(
+        labels is not None, label_shape, top_k, bool(request.logits), bool(request.hidden_states)
     )
+
+
+def _label_shape(given: tuple[int, ...], sizes: tuple[int, ...], length: int) -> tuple[int, ...]:
+    leading = sizes if given[: len(sizes)] == sizes else (length,)
+    if given[: len(leading)] != leading or 0 in given:
+        raise ValueError(
+            f"target_tokens has shape {given}, but {length} tokens need ({length},) or ({length}, m)"
+        )
+    return given[len(leading) :]
 
 
 def _group(request: Any, grad_default: bool) -> GroupKey:
@@ -135,19 +126,19 @@ def _group(request: Any, grad_default: bool) -> GroupKey:
     return checkpoint, grad_default if request.no_grad is None else not request.no_grad
 
 
-def _keys(arrays: list[Array]) -> list[bytes]:
-    """Each array's ids as sortable bytes, with one transfer for each device instead of one for each row."""
-    hosted: dict[int, np.ndarray] = {}
+def _on_host(arrays: list[Array]) -> list[np.ndarray]:
+    """With one transfer for each device, not one for each row."""
+    hosted: list[Any] = list(arrays)
     remote: dict[torch.device, dict[int, torch.Tensor]] = {}
     for place, array in enumerate(arrays):
         if isinstance(array, np.ndarray):
-            hosted[place] = array
-        elif array.is_cpu:
+            continue
+        if array.is_cpu:
             hosted[place] = array.numpy()
         else:
             remote.setdefault(array.device, {})[place] = array.reshape(-1).long()
     for tensors in remote.values():
-        joined = torch.cat(list(tensors.values())).cpu().numpy()
-        ends = np.cumsum([len(tensor) for tensor in tensors.values()])
-        hosted.update(zip(tensors, np.split(joined, ends[:-1]), strict=True))
-    return [hosted[place].astype(KEY_DTYPE).tobytes() for place in range(len(arrays))]
+        joined = torch.cat(list(tensors.values())).cpu()
+        for place, ids in zip(tensors, joined.split([len(ids) for ids in tensors.values()]), strict=True):
+            hosted[place] = ids.numpy()
+    return hosted

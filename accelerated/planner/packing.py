@@ -1,16 +1,14 @@
-"""Sorts rows so that shared prefixes are neighbours, and lays them out as a prefix tree in flat tensors."""
+"""Lays sorted rows out as a prefix tree in flat tensors."""
 
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import groupby, pairwise
-from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from .accounting import Load, ModelShape, Outputs, Request, Row, Tally, padded
-from .intake import KEY_DTYPE
+from .accounting import TOKEN_BYTES, Load, ModelShape, Outputs, Request, padded
+from .ordering import Run
 
 PLAN_FORMAT = 1
 
@@ -90,93 +88,71 @@ class Plan:
         return b"".join([json.dumps(header, sort_keys=True, separators=(",", ":")).encode(), b"\n", *tensors])
 
 
-def common_tokens(left: bytes, right: bytes) -> int:
-    """The length of the prefix that two keys share."""
-    count = min(len(left), len(right)) // KEY_DTYPE.itemsize
-    # Equality does not depend on byte order, and native words compare without a conversion.
-    differs = np.frombuffer(left, np.int64, count) != np.frombuffer(right, np.int64, count)
-    first = int(differs.argmax())
-    return first if differs[first] else count
+def build_plans(
+    runs: Sequence[Run], inactive: Sequence[int], lengths: Sequence[int], shape: ModelShape, tp: int
+) -> tuple[Plan, ...]:
+    """Pack each run. The `inactive` requests ride along with the first; `lengths` covers the whole call."""
+    loads = [run.load(shape, tp) for run in runs]
+    # Fresh pages cost more than filling them, and one large block gets huge pages where several would not.
+    space = np.empty(sum(3 * load.packed_tokens + load.active_tokens for load in loads), np.int64)
+    plans = []
+    for run, load in zip(runs, loads, strict=True):
+        groups = []
+        for members in run.groups():
+            group, space = _pack_group(members, tp, space)
+            groups.append(group)
+        indices = tuple(sorted([row.index for row in run.rows] + ([] if plans else list(inactive))))
+        logical_tokens = sum([lengths[index] for index in indices])
+        plans.append(Plan(tuple(groups), indices, logical_tokens, load, (shape, tp)))
+    return tuple(plans)
 
 
-class Run(NamedTuple):
-    """Rows in canonical order, each with the number of leading tokens it shares with the row before it.
-
-    In sorted order no earlier row shares more than the neighbour does, so these counts are exact for
-    every slice: one sort prices every chunk of every split.
-    """
-
-    rows: list[Row]
-    shared: list[int]
-
-    def cut(self, start: int, stop: int) -> "Run":
-        return Run(self.rows[start:stop], [0, *self.shared[start + 1 : stop]])
-
-    def load(self, tp: int) -> Load:
-        tally = Tally(tp)
-        for row, shared in zip(self.rows, self.shared, strict=True):
-            tally.add(row, shared)
-        return tally.load()
-
-
-def _canonical(row: Row) -> tuple[bool, str, bool, bytes, Outputs]:
-    checkpoint, grad_enabled = row.group
-    return checkpoint is not None, checkpoint or "", grad_enabled, row.key, row.outputs
-
-
-def sort_rows(rows: Sequence[Row]) -> Run:
-    ordered = sorted(rows, key=_canonical)
-    shared = [
-        common_tokens(before.key, row.key) if before.group == row.group else 0
-        for before, row in pairwise(ordered)
-    ]
-    return Run(ordered, [0, *shared] if ordered else [])
-
-
-def build_plan(run: Run, inactive: Sequence[int], lengths: Sequence[int], shape: ModelShape, tp: int) -> Plan:
-    """Pack a run. `inactive` lists the requests that ride along, and `lengths` covers the whole call."""
-    members = groupby(zip(run.rows, run.shared, strict=True), key=lambda member: member[0].group)
-    groups = tuple(_pack_group(list(group), tp) for _, group in members)
-    indices = tuple(sorted([*(row.index for row in run.rows), *inactive]))
-    return Plan(groups, indices, sum(lengths[index] for index in indices), run.load(tp), (shape, tp))
-
-
-def _pack_group(members: list[tuple[Row, int]], tp: int) -> PackedGroup:
-    used = sum(row.length - shared for row, shared in members)
+def _pack_group(run: Run, tp: int, space: np.ndarray) -> tuple[PackedGroup, np.ndarray]:
+    """Lay the group out at the start of `space`, and return what is left of that."""
+    lengths = [row.length for row in run.rows]
+    used = sum(lengths) - sum(run.shared)
     width = padded(used, tp)
-    counting = np.arange(max(row.length for row, _ in members), dtype=np.int64)
-    tokens = np.empty(width, np.int64)
-    positions = np.empty(width, np.int64)
-    parents = np.arange(-1, width - 1, dtype=np.int64)
+    tokens, positions, parents = space[: 3 * width].reshape(3, width)
+    paths = space[3 * width : 3 * width + sum(lengths)]
+    _fill(run, tokens, positions, parents, paths)
     tokens[used:] = positions[used:] = 0
     parents[used:] = -1
-    paths = np.empty(sum(row.length for row, _ in members), np.int64)
-    placed: list[tuple[Row, np.ndarray]] = []
-    start = offset = 0
-    previous = paths
-    for row, shared in members:
-        path = paths[offset : offset + row.length]
-        path[:shared] = previous[:shared]
-        stop = start + row.length - shared
-        if stop > start:
-            depths = counting[shared : row.length]
-            tokens[start:stop] = np.frombuffer(row.key, KEY_DTYPE)[shared:]
-            positions[start:stop] = depths
-            parents[start] = path[shared - 1] if shared else -1
-            np.add(depths, start - shared, out=path[shared:])
-        placed.append((row, path))
-        previous, start, offset = path, stop, offset + row.length
-    placed.sort(key=lambda entry: entry[0].index)
-    checkpoint, grad_enabled = members[0][0].group
-    return PackedGroup(
+    rows = torch.from_numpy(paths).split_with_sizes(lengths)
+    order = sorted(range(len(lengths)), key=[row.index for row in run.rows].__getitem__)
+    members = [run.rows[place] for place in order]
+    checkpoint, grad_enabled = members[0].group
+    group = PackedGroup(
         checkpoint=checkpoint,
         grad_enabled=grad_enabled,
-        request_indices=tuple(row.index for row, _ in placed),
+        request_indices=tuple([row.index for row in members]),
         packed_tokens=width,
         tokens=torch.from_numpy(tokens),
         positions=torch.from_numpy(positions),
         parents=torch.from_numpy(parents),
-        rows=tuple(torch.from_numpy(path) for _, path in placed),
-        requests=tuple(row.request for row, _ in placed),
-        _outputs=tuple(row.outputs for row, _ in placed),
+        rows=tuple([rows[place] for place in order]),
+        requests=tuple([row.request for row in members]),
+        _outputs=tuple([row.outputs for row in members]),
     )
+    return group, space[3 * width + len(paths) :]
+
+
+def _fill(
+    run: Run, tokens: np.ndarray, positions: np.ndarray, parents: np.ndarray, paths: np.ndarray
+) -> None:
+    """Each row appends the tokens that its neighbour lacks, and copies the rest of its path from it."""
+    torch.arange(-1, len(parents) - 1, out=torch.from_numpy(parents))
+    # Slices go through memoryviews, which cost a fraction of NumPy's for each call.
+    ids, depths, links, rows = tokens.data.cast("B"), positions.data, parents.data, paths.data
+    counting = np.arange(max([row.length for row in run.rows]), dtype=np.int64).data
+    start = offset = previous = 0
+    for row, shared in zip(run.rows, run.shared, strict=True):
+        stop, end = start + row.length - shared, offset + row.length
+        rows[offset : offset + shared] = rows[previous : previous + shared]
+        if stop > start:
+            ids[start * TOKEN_BYTES : stop * TOKEN_BYTES] = memoryview(row.key)[shared * TOKEN_BYTES :]
+            depths[start:stop] = counting[shared : row.length]
+            # Within a stretch each parent is the row before, so the parents also number the rows.
+            rows[offset + shared : end - 1] = links[start + 1 : stop]
+            rows[end - 1] = stop - 1
+            links[start] = rows[offset + shared - 1] if shared else -1
+        start, previous, offset = stop, offset, end

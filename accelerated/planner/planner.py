@@ -10,7 +10,8 @@ from .admission import Admission, admit_call
 from .checks import amount, budget, fields, whole
 from .fitted import FittedPricing
 from .intake import read_call
-from .packing import Plan, build_plan, sort_rows
+from .ordering import sort_rows
+from .packing import Plan, build_plans
 from .pricing import ArtPricing, Cost, Pricing, Profile
 from .ranks import resolve_group, together
 from .waves import Backlog, Wave
@@ -59,14 +60,15 @@ class Planner:
     def plan(self, requests: Iterable[Request]) -> Plan:
         """Pack the requests, whatever they cost."""
         call = read_call(requests, self.shape)
-        return build_plan(sort_rows(call.rows), call.inactive(), call.lengths, self.shape, self.tp)
+        return build_plans([sort_rows(call.rows)], call.inactive(), call.lengths, self.shape, self.tp)[0]
 
     def price(self, plan: Plan) -> Cost:
         return self._pricing.price(self._load(plan))
 
     def lower_bound(self, requests: Iterable[Request]) -> Cost:
         """The split search's cost for these requests as one chunk. It builds no tensors, and is exact."""
-        return self._pricing.price(sort_rows(read_call(requests, self.shape).rows).load(self.tp))
+        run = sort_rows(read_call(requests, self.shape).rows)
+        return self._pricing.price(run.load(self.shape, self.tp))
 
     def observe(self, plan: Plan, peak_bytes: float, retained_bytes: float | None = None) -> None:
         """Learn a run's peak, backward included, and what its forward left alive, both above its start."""

@@ -2,13 +2,13 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from .accounting import Call, GroupKey, ModelShape, Row, Tally
 from .admission import Admission, admit_call
 from .intake import bounded, is_request, read_call
-from .packing import common_tokens
+from .ordering import common_tokens
 from .pricing import Pricing
 
 
@@ -73,7 +73,7 @@ class Backlog:
         first = self._starts[start]
         rows = [row for item in self._rows[start:stop] for row in item]
         call = Call(
-            [row._replace(index=row.index - first) for row in rows], self._lengths[first : self._starts[stop]]
+            [replace(row, index=row.index - first) for row in rows], self._lengths[first : self._starts[stop]]
         )
         subject = f"item {self._item_of(rows[0].index)}" if rows else "the wave"
         admission = admit_call(call, available_bytes, pricing, self._shape, self._tp, subject)
@@ -86,13 +86,14 @@ class Backlog:
         A wider wave can qualify where a narrower one did not, so the scan goes on until that is ruled out.
         """
         stop = self._next
-        tally = Tally(self._tp)
+        tally = Tally(self._shape, self._tp)
         keys: dict[GroupKey, list[bytes]] = {}
         for item in range(self._next, len(self._rows)):
             if not self._rows[item]:
                 continue
             for row in self._rows[item]:
-                tally.add(row, _insert(keys.setdefault(row.group, []), row.key))
+                shared = _insert(keys.setdefault(row.group, []), row.key)
+                tally.add(row.group, row.outputs, row.length, shared)
             load = tally.load()
             cost = pricing.price(load)
             qualifies = cost.trusted and cost.required_bytes <= available_bytes

@@ -59,14 +59,14 @@ def test_each_byte_less_takes_the_next_rung_and_then_refuses(shape, pricing):
 @PRICINGS
 def test_a_split_keeps_shared_prefixes_together_in_any_order(shape, pricing, rng):
     requests = [
-        Request([prompt] * 20 + [ending], hidden_states=True) for prompt in (1, 256) for ending in range(3)
+        Request([prompt] * 20 + [ending], hidden_states=True) for prompt in (1, 2) for ending in range(3)
     ]
     rng.shuffle(requests)
     planner = taught(shape, pricing, requests)
     admission = planner.admit(requests, planner.lower_bound(requests).required_bytes - 1)
     assert [{requests[index].input_tokens[0] for index in chunk} for chunk in admission.chunks] == [
         {1},
-        {256},
+        {2},
     ]
     for chunk, plan in zip(admission.chunks, admission.plans, strict=True):
         assert plan.to_bytes() == planner.plan(requests[index] for index in chunk).to_bytes()

@@ -32,8 +32,10 @@ def test_a_group_holds_each_prefix_once_and_rebuilds_every_request(shape, tp, dr
                 assert group.positions[rows].tolist() == list(range(len(tokens)))
                 assert group.parents[rows].tolist() == [-1, *rows[:-1].tolist()]
                 row_of.update({tuple(tokens[: depth + 1]): row for depth, row in enumerate(rows.tolist())})
-            # Depth-first order is the sorted order of the prefixes.
-            assert [row_of[prefix] for prefix in sorted(row_of)] == list(range(len(row_of)))
+            assert sorted(row_of.values()) == list(range(len(row_of)))
+            # Depth first: a row's parent is on the path to the row before it.
+            for before, prefix in itertools.pairwise(sorted(row_of, key=row_of.get)):
+                assert before[: len(prefix) - 1] == prefix[:-1]
             assert group.packed_tokens == len(group.tokens) == -(-len(row_of) // tp) * tp
             assert (group.parents[len(row_of) :] == -1).all()
         assert plan.packed_tokens == sum(group.packed_tokens for group in plan.groups)
