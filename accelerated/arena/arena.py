@@ -4,7 +4,8 @@ import functools
 import importlib
 import importlib.util
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Literal, Self
 
 import torch
@@ -20,8 +21,10 @@ from .arguments import (
     integer,
     token_matrix,
 )
+from .arrays import TorchOps
 from .automaton import Automaton
 from .capacity import INITIAL, Capacity
+from .chains import find_slots
 from .nemo_models import nemo_eos_rule, read_nemo_model
 from .store import Layout, Store
 from .tree import BoostingTree
@@ -105,9 +108,8 @@ class BiasingArena(nn.Module):
         """
         alpha = finite_real("alpha", alpha)
         automaton = self._automaton_of(model)
-        addresses = self._addresses()
-        model_id = self._store.add(automaton, alpha)
-        self._report_move(addresses)
+        with self._reporting_moves():
+            model_id = self._store.add(automaton, alpha)
         return model_id
 
     def remove_model(self, model_id: int | Tensor) -> None:
@@ -118,9 +120,8 @@ class BiasingArena(nn.Module):
         """Make room for these totals. While the live models stay within them, no address changes."""
         totals = zip(Capacity._fields, (models, states, arcs), strict=True)
         capacity = Capacity(*(0 if n is None else integer(name, n, 0, sys.maxsize) for name, n in totals))
-        addresses = self._addresses()
-        self._store.reserve(capacity)
-        self._report_move(addresses)
+        with self._reporting_moves():
+            self._store.reserve(capacity)
 
     def compact(self) -> None:
         """Close the holes that removals left. `add_model` does so itself when it needs the room."""
@@ -134,9 +135,8 @@ class BiasingArena(nn.Module):
 
     def get_alphas(self, model_ids: Tensor) -> Tensor:
         """[B] float32: the alpha of each of the [B] ids, or +0.0 where it is not live."""
-        slots = torch_backend.find_slots(
-            self._store.tables, index_vector("model_ids", model_ids, self.device)
-        )
+        model_ids = index_vector("model_ids", model_ids, self.device)
+        slots = find_slots(TorchOps(self.device), self._store.slots, model_ids)
         return slots.view(torch.float32)[:, records.ALPHA].contiguous()
 
     def advance(self, states: Tensor, model_ids: Tensor, eos_id: int | None = None) -> tuple[Tensor, Tensor]:
@@ -179,7 +179,8 @@ class BiasingArena(nn.Module):
         return f"vocab_size={self.vocab_size}, models={self._store.account.live_models}, nbytes={self.nbytes}"
 
     def _batch(self, states: Tensor, model_ids: Tensor) -> tuple[records.Tables, Tensor, Tensor]:
-        tables = self._store.tables
+        store: Any = self._modules["_store"]  # Module.__getattr__ is slow enough to show in an eager call.
+        tables = store.tables
         device = tables.slots.device
         states = index_vector("states", states, device)
         return tables, states, index_vector("model_ids", model_ids, device, states.shape[0])
@@ -204,19 +205,20 @@ class BiasingArena(nn.Module):
             raise ValueError(f"model has vocab_size {model.vocab_size}, but the arena has {self._vocab_size}")
         return model._automaton if eos_rule is None else read_nemo_model(model, eos_rule)
 
-    def _addresses(self) -> list[int]:
-        return [table.data_ptr() for table in self._store.tables]
-
-    def _report_move(self, addresses_before: list[int]) -> None:
-        if self._addresses() != addresses_before:
-            for callback in self.reallocation_callbacks:
-                callback()
+    @contextmanager
+    def _reporting_moves(self) -> Iterator[None]:
+        store = self._store
+        addresses = store.addresses()
+        try:
+            yield
+        finally:
+            if store.addresses() != addresses:
+                for callback in self.reallocation_callbacks:
+                    callback()
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        addresses = self._addresses()
-        super()._apply(fn, recurse)
-        self._report_move(addresses)
-        return self
+        with self._reporting_moves():
+            return super()._apply(fn, recurse)
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         destination.update(
@@ -240,9 +242,8 @@ class BiasingArena(nn.Module):
             missing_keys.extend(prefix + key for key in snapshot.KEYS)
             return
         residents = snapshot.load(entries, self._vocab_size)
-        addresses = self._addresses()
-        self._store.replace(residents)
-        self._report_move(addresses)
+        with self._reporting_moves():
+            self._store.replace(residents)
 
 
 @functools.cache

@@ -48,6 +48,14 @@ def pack(graph: Graph, unk_score: float, eos_rule: EosRule, bos_state: int = 0) 
         states[:, records.FAIL + hop] = ancestors
         ancestors = graph.fail_states[ancestors]
 
+    groups, bits = np.divmod(graph.arc_tokens[: arc_ends[0]], 32)
+    indexed = groups < len(states)
+    root_bits = np.bincount(
+        groups[indexed], np.int64(1) << bits[indexed].astype(np.int64), minlength=len(states)
+    )
+    states[:, records.ROOT_BITS] = root_bits.astype(np.uint32).view(np.int32)
+    states[:, records.ROOT_RANK] = groups.searchsorted(np.arange(len(states)))
+
     arcs = np.empty((len(graph.arc_tokens), records.ARC_WORDS), np.int32)
     arcs[:, records.TOKEN] = graph.arc_tokens
     arcs[:, records.TARGET] = graph.arc_targets

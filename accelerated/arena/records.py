@@ -15,7 +15,11 @@ SLOT_WORDS = 8
 
 # FAIL is the first of FAIL_HOPS words: fail(u), fail(fail(u)) and so on. A small batch is bound by the
 # latency of dependent loads, and these fetch a short failure chain in one round instead of one for each link.
-ARC_BEGIN, ARC_END, BACK, FINAL, FAIL = range(5)
+#
+# ROOT_BITS and ROOT_RANK are not about the state. In state n they index the root's arcs for the 32 tokens
+# from 32 n: a bit for each that has an arc, and the number of arcs before them. Spread over the states,
+# the index needs no table of its own, and its size follows the model's rather than the vocabulary's.
+ARC_BEGIN, ARC_END, ROOT_BITS, ROOT_RANK, BACK, FINAL, FAIL = range(7)
 FAIL_HOPS = 4
 STATE_WORDS = FAIL + FAIL_HOPS
 

@@ -67,6 +67,9 @@ class Store(nn.Module):
         slots, states, arcs = self.tables
         return Capacity(slots.shape[0], states.shape[0], arcs.shape[0])
 
+    def addresses(self) -> list[int]:
+        return [buffer.data_ptr() for buffer in self._buffers.values() if buffer is not None]
+
     def add(self, automaton: Automaton, alpha: float) -> int:
         account = self.account
         if account.live_models and automaton.bos_state != account.bos_state:

@@ -7,12 +7,15 @@ import pytest
 import torch
 
 from bystander.accelerated import BiasingArena, BoostingTree
+from bystander.accelerated.arena import torch_backend
+from bystander.accelerated.arena.arrays import TorchOps
 from bystander.reference.arena.scoring import next_node, score_row
 from bystander.reference.arena.tree import Tree
 
 _INTERPRETING = os.environ.get("TRITON_INTERPRET") == "1"
 _BACKENDS = [
     pytest.param(("cpu", False), id="torch"),
+    pytest.param(("cpu", False), id="torch-device-ops"),
     pytest.param(("cuda", False), id="torch-cuda", marks=pytest.mark.gpu),
     pytest.param(("cuda", True), id="triton", marks=pytest.mark.gpu),
 ]
@@ -74,9 +77,43 @@ class Bench:
         self.assert_same_bits(boosted, logits + expected)
 
 
+def _check_bounds(monkeypatch):
+    """The interpreter follows any pointer in silence. Make it raise for one outside the kernel's tensors."""
+    from triton.runtime import interpreter
+
+    from bystander.accelerated.arena.kernels.launcher import Launcher
+
+    native, launch, extents = interpreter._interpreter, Launcher.__call__, []
+
+    def launch_with_extents(self, rows, tiles, tensors, integers):
+        storages = [tensor.untyped_storage() for tensor in tensors]
+        extents[:] = [(storage.data_ptr(), storage.data_ptr() + storage.nbytes()) for storage in storages]
+        launch(self, rows, tiles, tensors, integers)
+
+    def checked(access, pointers_at, mask_at):
+        def run(*arguments):
+            addresses = arguments[pointers_at][arguments[mask_at].astype(bool)]
+            # One access reads one tensor, so landing in a neighbour counts as out of bounds too.
+            if addresses.size and not any(
+                low <= addresses.min() <= addresses.max() < high for low, high in extents
+            ):
+                raise IndexError("out of bounds")
+            return access(*arguments)
+
+        return run
+
+    monkeypatch.setattr(Launcher, "__call__", launch_with_extents)
+    for name, places in {"load": (0, 1), "store": (0, 2), "atomic_rmw": (1, 3)}.items():
+        monkeypatch.setattr(native, name, checked(getattr(native, name), *places))
+
+
 @pytest.fixture(params=[pytest.param(("cpu", True), id="interpreter")] if _INTERPRETING else _BACKENDS)
-def bench(request):
+def bench(request, monkeypatch):
     """Each backend in turn. The interpreter needs a process of its own, which test_kernels.py starts."""
+    if "device-ops" in request.node.callspec.id:  # What a GPU without Triton runs, checked on a CPU.
+        monkeypatch.setattr(torch_backend, "ops_for", lambda tensor: TorchOps(tensor.device))
+    if _INTERPRETING:
+        _check_bounds(monkeypatch)
     return Bench(*request.param)
 
 

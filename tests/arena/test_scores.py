@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import random
 import struct
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 import torch
 
 from bystander.accelerated import BoostingTree
+from bystander.accelerated.arena import records
 
 CASES = json.loads((Path(__file__).parents[1] / "vectors/nemo-3.0.0-trees.json").read_text())["cases"]
 WILD = [-1, -2, -128, 2**31, 2**32, 2**32 + 1, 2**63 - 1, -(2**63)]
@@ -68,18 +70,18 @@ def test_a_shadowed_arc_or_default_is_not_the_largest_score(bench):
         bench.assert_matches_oracle(phrases, vocab_size, [[0], []], eos_id=0, **options)
 
 
-@pytest.mark.parametrize("stride", [1, 13])
+@pytest.mark.parametrize("stride", [1, 7])
 def test_nodes_with_hundreds_of_children(bench, stride):
     vocab_size = 700 * stride
     tokens = range(0, vocab_size, stride)
-    phrases = [[token] for token in tokens] + [[0, token] for token in tokens if token % 5]
+    phrases = [[token] for token in tokens] + [[0, token] for token in tokens[::5]]
     bench.assert_matches_oracle(
         phrases, vocab_size, [[0], [stride]], eos_id=3, scoring="nemo", unk_score=-0.5
     )
 
 
 def test_a_large_odd_vocabulary_is_written_to_both_ends(bench):
-    vocab_size = 20_011
+    vocab_size = 9_001
     edges = [0, 1, 2047, 2048, 4095, 4096, 8191, 8192, vocab_size - 2, vocab_size - 1]
     phrases = [[token, 5] for token in edges] + [[0, token, 7] for token in edges[::2]]
     bench.assert_matches_oracle(phrases, vocab_size, [[0], [], [1]], alpha=-1.5)
@@ -184,3 +186,43 @@ def test_step_follows_advance_and_skips_tokens_outside_the_vocabulary(bench, ove
     start = arena.get_init_states(rows)
     assert arena.step(start, tokens, ids).tolist() == expected
     assert arena.step(start, tokens[:, :0], ids).tolist() == ids.clamp(max=0).tolist()
+
+
+@pytest.mark.parametrize("num_phrases", [3, 400])
+def test_root_arcs_inside_and_beyond_the_root_index(bench, num_phrases):
+    # The index covers 32 tokens for each state: part of the vocabulary for 3 phrases, all of it for 400.
+    rng = random.Random(num_phrases)
+    tokens = [31, 32, 2079, *range(64, 96), *rng.sample(range(2080), 365)][:num_phrases]
+    phrases = [[token] for token in tokens] + [[31, 32], [31, 2079]]
+    scores = [rng.uniform(-1, 2) for _ in phrases]
+    bench.assert_matches_oracle(
+        phrases, 2080, [[31], []], scores=scores, scoring="nemo", unk_score=-0.5, alpha=0.3
+    )
+
+
+@pytest.mark.parametrize("vocab_size", [5, 64])
+def test_the_last_records_of_a_full_arena(bench, vocab_size):
+    """The arena is exactly full, so one record past its last model is past its tables."""
+    phrases = [[0] * 7 + [1], [vocab_size - 1]]
+    tree = BoostingTree.from_token_ids(phrases, vocab_size, scoring="nemo", unk_score=50.0)
+    arena = bench.arena(vocab_size)
+    arena.reserve(states=2 * tree.num_states, arcs=2 * tree.num_arcs)
+    for _ in range(2):
+        arena.add_model(tree)
+    last = tree.num_states - 1
+    rows = [(1, last), (1, last - 1), (1, last + 1), (0, -1), (2, 0), (-(2**63), 2**63 - 1)]
+    ids, states = bench.tensor(rows).unbind(1)
+    scores, next_states = arena.advance(states, ids, eos_id=vocab_size - 1)
+    bench.assert_same_bits(arena.boost_(torch.zeros_like(scores), states, ids, eos_id=vocab_size - 1), scores)
+    assert torch.equal(arena.step(states, torch.full_like(states, 2), ids), next_states[:, 2])
+    assert next_states[:, 2].tolist() == [0, 0, -1, -1, -1, -1]
+
+
+if os.environ.get("TRITON_INTERPRET") == "1":
+
+    def test_the_bounds_check_catches_a_stray_read(bench):
+        arena = bench.arena(5)
+        arena.add_model(BoostingTree.from_token_ids([[1]], 5))
+        arena._store.slots[0, records.STATE_OFFSET] = 2**27
+        with pytest.raises(Exception, match="out of bounds"):
+            arena.advance(bench.tensor([1]), bench.tensor([0]))

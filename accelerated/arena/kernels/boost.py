@@ -5,6 +5,7 @@ scratch bitmap. Then one dense pass adds the default to the columns that nobody 
 """
 
 # ruff: noqa: ANN001, ANN201, ANN202
+# pyright: reportInvalidTypeForm=false, reportAssignmentType=false
 
 import triton
 import triton.language as tl

@@ -1,6 +1,7 @@
 """What the kernels share: the record layout, opening a row, and looking tokens up."""
 
 # ruff: noqa: ANN001, ANN201
+# pyright: reportCallIssue=false, reportOperatorIssue=false
 
 import inspect
 from collections.abc import Callable
@@ -22,6 +23,8 @@ EOS_RULE = tl.constexpr(records.EOS_RULE)
 SLOT_WORDS = tl.constexpr(records.SLOT_WORDS)
 ARC_BEGIN = tl.constexpr(records.ARC_BEGIN)
 ARC_END = tl.constexpr(records.ARC_END)
+ROOT_BITS = tl.constexpr(records.ROOT_BITS)
+ROOT_RANK = tl.constexpr(records.ROOT_RANK)
 BACK = tl.constexpr(records.BACK)
 FINAL = tl.constexpr(records.FINAL)
 FAIL = tl.constexpr(records.FAIL)

@@ -4,6 +4,7 @@ It is a kernel of its own because NeMo's rule needs the largest score of the who
 """
 
 # ruff: noqa: ANN001, ANN201, ANN202
+# pyright: reportInvalidTypeForm=false, reportArgumentType=false
 
 import triton
 import triton.language as tl
@@ -21,6 +22,7 @@ from .common import (
     STATE_WORDS,
     TOKEN,
     UNK_SCORE,
+    WEIGHT,
     add_rounded,
     kernel,
     look_up,
@@ -60,33 +62,38 @@ def eos_kernel(
 @triton.jit
 def _best_score(p_states, p_arcs, state, unk_score, vocab_size, LANES: tl.constexpr):
     """max(0, the row's largest score), before alpha."""
-    node, offered, backoff = state, tl.full((), 0, tl.int64), tl.full((), 0, tl.float32)
-    while node >= 0:
-        p_node = p_states + node * STATE_WORDS
-        offered += tl.load(p_node + ARC_END) - tl.load(p_node + ARC_BEGIN)
-        backoff += tl.load(p_node + BACK).to(tl.float32, bitcast=True)
-        node = tl.where(node == 0, -1, tl.load(p_node + FAIL))
-
-    # With fewer arcs on the chain than tokens, some token takes the default and only the arcs' tokens need
-    # looking up. Otherwise every token is looked up, in one pass, which is no more work.
-    sparse = offered < vocab_size
     lanes, zeros = tl.arange(0, LANES), tl.full((LANES,), 0, tl.int32)
-    best = tl.full((LANES,), 0, tl.float32) + tl.where(sparse, tl.maximum(backoff + unk_score, 0.0), 0.0)
-    node = tl.where(sparse, state, 0)
+    p_lane_states, p_lane_arcs, states = p_states + zeros, p_arcs + zeros, state + zeros
+    best, backoff = tl.full((), 0, tl.float32), tl.full((), 0, tl.float32)
+    node, offered = state, tl.full((), 0, tl.int64)
     while node >= 0:
         p_node = p_states + node * STATE_WORDS
-        begin = tl.where(sparse, tl.load(p_node + ARC_BEGIN), 0)
-        end = tl.where(sparse, tl.load(p_node + ARC_END), vocab_size)
+        begin, end = tl.load(p_node + ARC_BEGIN), tl.load(p_node + ARC_END)
+        back = tl.load(p_node + BACK).to(tl.float32, bitcast=True)
+        fail = tl.where(node == 0, -1, tl.load(p_node + FAIL))
+        deeper, offered = offered, offered + (end - begin)
         while begin < end:
-            places = begin + lanes
-            inside = places < end
-            tokens = tl.where(
-                sparse,
-                tl.load(p_arcs + places * ARC_WORDS + TOKEN, places < tl.where(sparse, end, 0), 0),
-                places,
-            )
-            _, scores = look_up(p_states + zeros, p_arcs + zeros, state + zeros, tokens, inside, unk_score, 1)
-            best = tl.where(inside, tl.maximum(best, scores), best)
+            p_places, inside = p_arcs + (begin + lanes) * ARC_WORDS, begin + lanes < end
+            tokens = tl.load(p_places + TOKEN, inside, 0)
+            scores = backoff + tl.load(p_places + WEIGHT, inside, 0).to(tl.float32, bitcast=True)
+            contends = inside & (scores > best)
+            if deeper > 0:  # A deeper arc may have taken the token, so a contender's real score is looked up.
+                _, scores = look_up(p_lane_states, p_lane_arcs, states, tokens, contends, unk_score, 1)
+            best = tl.max(tl.where(contends & (scores > best), scores, best))
             begin += LANES
-        node = tl.where(node == 0, -1, tl.load(p_node + FAIL))
-    return tl.max(best)
+        backoff += back
+        node = fail
+
+    if backoff + unk_score > best:
+        if offered < vocab_size:
+            best = backoff + unk_score
+        else:
+            # Whether any token is left to take the default can only be found by trying them all.
+            first = 0
+            while first < vocab_size:
+                columns = first + lanes
+                valid = columns < vocab_size
+                _, taken = look_up(p_lane_states, p_lane_arcs, states, columns, valid, unk_score, 1)
+                best = tl.max(tl.where(valid & (taken > best), taken, best))
+                first += LANES
+    return best

@@ -1,6 +1,7 @@
 """Follows each row's tokens, without scoring the rest of the vocabulary."""
 
 # ruff: noqa: ANN001, ANN201
+# pyright: reportInvalidTypeForm=false
 
 import triton.language as tl
 
