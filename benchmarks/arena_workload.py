@@ -1,6 +1,10 @@
 """The phrase lists and batches that the arena's suites share, loaded into our arena and into NeMo's."""
 
 import functools
+import multiprocessing
+import os
+import pickle
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,6 +34,23 @@ def zipf_phrases(count: int, vocab_size: int, seed: int) -> list[list[int]]:
     return [row[:length] for row, length in zip(tokens, rng.integers(2, 9, count).tolist(), strict=True)]
 
 
+def _pickled_nemo_tree(vocab_size: int, phrases: int, seed: int) -> bytes:
+    """Pickled here, because a pool would pass each tensor through shared memory."""
+    return pickle.dumps(nemo().tree(zipf_phrases(phrases, vocab_size, seed), vocab_size))
+
+
+def _nemo_trees(vocab_size: int, lists: int, phrases: int) -> list[Any]:
+    """NeMo takes seconds over a long list, so the trees are built on several cores."""
+    nemo()
+    with ProcessPoolExecutor(min(os.cpu_count() or 1, 8), multiprocessing.get_context("fork")) as pool:
+        return list(
+            map(
+                pickle.loads,
+                pool.map(functools.partial(_pickled_nemo_tree, vocab_size, phrases), range(lists)),
+            )
+        )
+
+
 @dataclass
 class Workload:
     """The same lists in both arenas. Ours holds NeMo's own trees, so that state numbers can be compared."""
@@ -41,7 +62,7 @@ class Workload:
     @classmethod
     def build(cls, vocab_size: int, lists: int, phrases: int, device: torch.device | str) -> "Workload":
         ours, peer = BiasingArena(vocab_size).to(device), nemo().GPUBiasingMultiModel(vocab_size).to(device)
-        trees = [nemo().tree(zipf_phrases(phrases, vocab_size, seed), vocab_size) for seed in range(lists)]
+        trees = _nemo_trees(vocab_size, lists, phrases)
         for number, tree in enumerate(trees):
             for arena in (ours, peer):
                 arena.add_model(tree, alpha=0.5 + number / lists)

@@ -7,6 +7,7 @@ from .arguments import MAX_MODELS, MAX_RECORDS
 
 _WORD_BYTES = 4
 _BOS_BYTES = 8
+_LARGE_TABLE_RECORDS = 2**15
 
 
 class ArenaFullError(ValueError):
@@ -34,6 +35,18 @@ class Capacity(NamedTuple):
 RECORD_WORDS = (records.SLOT_WORDS, records.STATE_WORDS, records.ARC_WORDS)
 INITIAL = Capacity(models=2, states=8, arcs=8)
 LIMIT = Capacity(models=MAX_MODELS, states=MAX_RECORDS, arcs=MAX_RECORDS)
+
+
+def with_headroom(needed: Capacity, reserved: Capacity) -> Capacity:
+    """An eighth more for each large table that has outgrown its reserve.
+
+    A table that is nearly full would be compacted for every add, at a cost that follows its size.
+    """
+
+    def padded(need: int, floor: int) -> int:
+        return need + need // 8 if max(floor, _LARGE_TABLE_RECORDS) < need < MAX_RECORDS // 2 else need
+
+    return Capacity(needed.models, padded(needed.states, reserved.states), padded(needed.arcs, reserved.arcs))
 
 
 def doubled(current: Capacity, needed: Capacity) -> Capacity:

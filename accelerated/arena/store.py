@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from . import records
 from .account import EXTENT, Account, Resident
 from .automaton import Automaton
-from .capacity import INITIAL, RECORD_WORDS, Capacity, doubled, fit
+from .capacity import INITIAL, RECORD_WORDS, Capacity, doubled, fit, with_headroom
 from .records import Tables
 
 
@@ -79,12 +79,13 @@ class Store(nn.Module):
             )
         model_id = account.next_id()
         num_states, num_arcs = automaton.states.shape[0], automaton.arcs.shape[0]
+        needed = Capacity(model_id + 1, account.live_states + num_states, account.live_arcs + num_arcs)
+        if self.max_bytes is None:
+            needed = with_headroom(needed, self.reserved)
         capacity = self.capacity
-        if not capacity.holds(
-            Capacity(model_id + 1, account.state_end + num_states, account.arc_end + num_arcs)
-        ):
-            needed = Capacity(model_id + 1, account.live_states + num_states, account.live_arcs + num_arcs)
-            self._make_room(needed, doubled(capacity, needed))
+        if not capacity.holds(needed):
+            self._grow(needed, doubled(capacity, needed))
+        elif account.state_end + num_states > capacity.states or account.arc_end + num_arcs > capacity.arcs:
             self.compact()
         self._append(Resident(model_id, automaton, alpha))
         account.take_id()
@@ -111,7 +112,8 @@ class Store(nn.Module):
         slots.copy_(torch.from_numpy(account.slots), non_blocking=True)
 
     def reserve(self, totals: Capacity) -> None:
-        self._make_room(totals, self.capacity)
+        if not self.capacity.holds(totals):
+            self._grow(totals, self.capacity)
         self.reserved = self.reserved.at_least(totals)
 
     def replace(self, residents: Sequence[Resident]) -> None:
@@ -157,9 +159,7 @@ class Store(nn.Module):
             self.bos.fill_(bos_state)
             self.account.bos_state = bos_state
 
-    def _make_room(self, needed: Capacity, wanted: Capacity) -> None:
-        if self.capacity.holds(needed):
-            return
+    def _grow(self, needed: Capacity, wanted: Capacity) -> None:
         account = self.account
         used = Capacity(account.id_end(), account.live_states, account.live_arcs)
         # Allocation comes first, so that running out of memory changes nothing.

@@ -169,3 +169,18 @@ def test_a_copy_is_independent(duplicate, inside):
     twin.remove_model(0)
     twin.add_model(tree_of(7))
     assert rows_of(arena, 0, 4) == before
+
+
+@pytest.mark.parametrize("reserved", [False, True])
+def test_a_large_arena_keeps_headroom_unless_it_is_within_its_reserve(reserved):
+    tree = BoostingTree.from_token_ids([[token] for token in range(9_999)], 9_999)
+    arena = BiasingArena(9_999)
+    if reserved:
+        arena.reserve(states=4 * tree.num_states, arcs=4 * tree.num_arcs)
+    for _ in range(4):
+        arena.add_model(tree)
+    before = addresses(arena)
+    arena.remove_model(0)
+    arena.add_model(tree)
+    assert addresses(arena) == before
+    assert arena.layout().slots[0].state_offset == (30_000 if reserved else 40_000)
