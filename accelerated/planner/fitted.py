@@ -93,7 +93,7 @@ class Fit:
         return max(self._no_grad(no_grad), self._grad(grad) + self._beside_grad(no_grad))
 
     def _beside_grad(self, no_grad: Share) -> float:
-        """What work without gradients adds to a gradient peak: from its outputs alone to all of its own peak."""
+        """What no-grad work adds to a gradient peak: from its outputs alone to all of its own peak."""
         return self._overlap * self._no_grad(no_grad) + (1 - self._overlap) * no_grad.output_bytes
 
     def _overlap_shown(self, sample: Sample) -> float:

@@ -17,7 +17,7 @@ MAX_ACTIVE_TOKENS = 2**27  # a plan takes up to 40 bytes of host memory a token
 
 _INTEGERS = frozenset(
     [torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.uint16, torch.uint32]
-    + [np.dtype(code).newbyteorder(order) for code in np.typecodes["AllInteger"] for order in "<>"]
+    + [np.dtype(code).newbyteorder(order) for code in np.typecodes["AllInteger"] for order in ("<", ">")]
 )
 _ARRAYS = (torch.Tensor, np.ndarray)
 _INT64 = np.dtype(np.int64)

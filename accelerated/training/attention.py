@@ -83,7 +83,7 @@ def _attend(
     softcap: float | None = None,
     **kwargs: Any,
 ) -> tuple[torch.Tensor, None]:
-    """query: [1, heads, rows, size]; key, value: [1, key heads, rows, size]. Returns [1, rows, heads, size]."""
+    """query: [1, heads, rows, size]; key, value: [1, fewer, rows, size]. Gives [1, rows, heads, size]."""
     name = type(layer).__name__
     if NAME not in kwargs:
         raise ValueError(f"{name} is not handed the model's keyword arguments, so it cannot be given a tree")

@@ -55,15 +55,16 @@ class WaveMemoryError(torch.OutOfMemoryError):
         self.gradients_touched = gradients_touched
 
     def __str__(self) -> str:
+        basis = "a trusted" if self.trusted else "an untrusted"
         remedy = (
             "Gradients may hold part of this step: zero them and run the whole step again."
             if self.gradients_touched
             else "No gradient was touched: run the step again."
         )
         return (
-            f"the wave of items {self.indices[0]} to {self.indices[-1]} ran out of memory. It was admitted on "
-            f"{'a trusted' if self.trusted else 'an untrusted'} estimate of {self.required_bytes:,} bytes with "
-            f"{self.available_bytes:,} available ({self.active_tokens:,} active tokens of "
+            f"the wave of items {self.indices[0]} to {self.indices[-1]} ran out of memory. It was admitted "
+            f"on {basis} estimate of {self.required_bytes:,} bytes "
+            f"with {self.available_bytes:,} available ({self.active_tokens:,} active tokens of "
             f"{self.logical_tokens:,} in total). The planner will now plan such work smaller. {remedy}"
         )
 

@@ -137,7 +137,7 @@ class _Decoder:
         return Head(layer.weight, layer.bias, (scale or 1) / (divisor or 1), softcap, group.packed_tokens)
 
     def _try_out(self) -> dict[torch.nn.Module, int | None]:
-        """Check that packing gives this model's own logits, and return its attention layers and their windows."""
+        """Check that packing gives this model's own logits. Returns each attention layer's window."""
         rows = [[token % self.shape.vocab_size for token in row] for row in _TRIAL_ROWS]
         (group,) = Planner(self.shape).plan(Request(row, logits=True) for row in rows).groups
         this = attention.Pass(Tree(group, self._device()), flex=False)
@@ -149,8 +149,8 @@ class _Decoder:
                 raise ValueError(f"{refusal}: it takes no custom attention ({error!r})") from error
             if len(this.layers) < self.shape.num_layers:
                 raise ValueError(
-                    f"{refusal}: only {len(this.layers)} of its {self.shape.num_layers} layers use transformers' "
-                    "attention interface, and the others would mix requests"
+                    f"{refusal}: only {len(this.layers)} of its {self.shape.num_layers} layers use "
+                    "transformers' attention interface, and the others would mix requests"
                 )
             packed = group_outputs(group, {}, hidden, self._head(group))[-1].logits
             alone = self._model(input_ids=torch.tensor(rows[-1:], device=self._device())).logits[0].float()
@@ -176,7 +176,7 @@ def _evaluating(model: torch.nn.Module) -> Iterator[None]:
 
 
 def _max_tokens(config: Any, *, windowed: bool) -> float:
-    """The length past which a model needs a mask that its layers do not ask for, or positions that it lacks."""
+    """Past this length a model needs a mask that its layers do not ask for, or positions that it lacks."""
     limits = [getattr(config, "attention_chunk_size", None)]
     if not windowed and "sliding_attention" in (
         getattr(config, "layer_types", None) or ["sliding_attention"]

@@ -86,7 +86,7 @@ def _gathered(group: PackedGroup, packed: torch.Tensor, places: list[int]) -> li
 
 
 def _pieces(joined: torch.Tensor, like: list[torch.Tensor]) -> tuple[torch.Tensor, ...]:
-    """Split so that callers may change a piece in place, which is sound because `joined` is never used again."""
+    """Callers may change a piece in place, which is sound because `joined` is never used again."""
     return joined.unsafe_split_with_sizes([part.numel() for part in like])
 
 

@@ -40,7 +40,7 @@ def make_model():
 
 @pytest.fixture
 def draw_mix():
-    """Draws requests that share prefixes, over every output and both grad modes; the first needs gradients."""
+    """Draws requests that share prefixes, over every output and grad mode; the first needs gradients."""
 
     def draw(seed, count=7, longest=9, checkpoints=(None,), device="cpu"):
         rng = random.Random(seed)

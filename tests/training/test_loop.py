@@ -22,7 +22,7 @@ WEIGHT_BYTES = 50_000
 
 
 class Device(MemoryMeter):
-    """Counts bytes as an allocator does. A token retains 100, and needs more for a moment in each direction."""
+    """Counts bytes as an allocator does. A token retains 100, and briefly needs more in each direction."""
 
     def __init__(self, available_bytes, forward_rate=300, backward_rate=900):
         super().__init__("cpu", limit_bytes=available_bytes)

@@ -103,7 +103,7 @@ def test_flex_attention_equals_alone(kind, make_model, draw_mix):
     model = make_model(kind, **ARCHITECTURES[kind] | settings).cuda()
     packed = PackedModel(model)
     for seed, longest in enumerate((300, 1, 9, 128, 500)):
-        # Over hundreds of rows two logits can lie within rounding of each other, which would swap top-k tokens.
+        # Over hundreds of rows two logits can lie within rounding of each other and swap top-k tokens.
         requests = [replace(each, top_k=None) for each in draw_mix(seed, 9, longest, device="cuda")]
         plan = Planner(packed.shape).plan(requests)
         # Attention's sums are up to 1,500 terms long here, not 64: 5 times the terms in all.

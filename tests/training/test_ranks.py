@@ -89,7 +89,8 @@ def test_a_rank_that_dies_gives_the_others_an_error(outcomes):
 
 
 @pytest.mark.gpu
-def test_an_nccl_group_carries_waves_and_refusals():
+def test_an_nccl_group_carries_waves_and_refusals(monkeypatch):
+    monkeypatch.setenv("NCCL_SOCKET_IFNAME", "lo")
     dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
     try:
         planner = Planner(ModelShape(8, 4, 32, 2))
