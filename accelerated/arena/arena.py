@@ -196,8 +196,9 @@ class BiasingArena(nn.Module):
         return torch_backend
 
     def _automaton_of(self, model: Any) -> Automaton:
-        eos_rule = nemo_eos_rule(model)
-        if eos_rule is None and not isinstance(model, BoostingTree):
+        is_ours = isinstance(model, BoostingTree)
+        eos_rule = None if is_ours else nemo_eos_rule(model)
+        if not is_ours and eos_rule is None:
             raise TypeError(
                 f"model must be a BoostingTree, or a NeMo tree or n-gram LM, got {type(model).__name__}"
             )
