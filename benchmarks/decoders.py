@@ -22,7 +22,11 @@ def suite() -> Iterator[Row]:
 
 
 def rows(device: torch.device) -> Iterator[Row]:
-    lists = [zipf_phrases(PHRASES, VOCAB_SIZE, seed) for seed in range(ROWS)]
+    # Tokens start at 1, since the `sequence_bias` of older releases refuses token 0.
+    lists = [
+        [[token + 1 for token in phrase] for phrase in zipf_phrases(PHRASES, VOCAB_SIZE - 1, seed)]
+        for seed in range(ROWS)
+    ]
     trees = [BoostingTree.from_token_ids(phrases, VOCAB_SIZE) for phrases in lists]
     prefixes = {tuple(phrase[:end]) for phrase in lists[0] for end in range(1, len(phrase) + 1)}
     ours = PhraseBoostingLogitsProcessor(trees[0])

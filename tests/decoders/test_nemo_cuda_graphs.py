@@ -88,9 +88,11 @@ def stream(computer, decode, build, device):
             changing = store.add_model(build(LISTS[chunk % 3]), alpha=0.5 * chunk)
             state.fusion_states_list[-1][2] = 0
         if hasattr(store, "reserve") and chunk == 2:
-            store.compact()  # The graphs stay, and must read the moved models.
+            store.compact()
+            assert computer.state is not None, "the graphs must stay, and read the moved models"
         if hasattr(store, "reserve") and chunk == 4:
-            store.reserve(models=4096, states=1 << 20, arcs=1 << 20)  # The graphs must be captured again.
+            store.reserve(models=4096, states=1 << 20, arcs=1 << 20)
+            assert computer.state is None, "growth must have the graphs captured again"
         encoded = torch.randn(3, 9, computer.joint.num_classes_with_blank, generator=audio).to(device)
         lengths, model_ids = torch.tensor([[9, 7, 8], [-1, kept, changing]], device=device)
         hypotheses, state = decode(encoded, lengths, state, model_ids)
@@ -110,7 +112,9 @@ def main(device, *modes):
         )
         for mode in modes:
             computer = make_computer(loops, kind, device)
-            install_in_nemo(computer)
+            arena = install_in_nemo(computer)
+            if device == "cpu":  # On a GPU, NeMo's `.to` moves the buffers in the middle of its set-up.
+                arena.to = lambda _, arena=arena: arena._apply(torch.clone)
             computer.force_cuda_graphs_mode(mode)
             actual = stream(
                 computer,
