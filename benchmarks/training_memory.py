@@ -2,10 +2,12 @@
 
 import json
 import multiprocessing
+import os
 import random
 import statistics
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -20,18 +22,23 @@ from bystander.accelerated import (
     PackedModel,
     Planner,
     Request,
-    WaveMemoryError,
     run_waves,
 )
 
-from .frame import Row, require_cuda
+from .frame import Row, Unavailable, require_cuda
 from .training_models import GIB, make_decoder, memory_cap
 
 CAP_BYTES = 16 * GIB
 WAVE_COUNT = 240
 FOLDER = Path("build/benchmarks")
-# `fitted` was tuned on the qwen2 shape with seeds 0 and 1.
-SEEDS = {"qwen2": 2, "llama": 3}
+# The decoder, whether the allocator's segments are expandable, and the seed.
+# `fitted` was tuned on the qwen2 shape alone, with seeds 0 and 1.
+TRIALS = {
+    "qwen2": ("qwen2", False, 2),
+    "llama": ("llama", False, 3),
+    "qwen2, expandable": ("qwen2", True, 4),
+    "llama, expandable": ("llama", True, 5),
+}
 KINDS = ("targets", "multi", "top_k", "logits", "hidden")
 
 
@@ -98,6 +105,7 @@ class Trial:
     """One model's run. `art` prices the waves that `fitted` chose, and learns from the same peaks."""
 
     waves: list[dict[str, Any]]
+    headroom: float
     out_of_memory: int = 0
     refused: int = 0
 
@@ -106,7 +114,7 @@ def measure(model: Any, wave_count: int, seed: int) -> Trial:
     packed = PackedModel(model)
     fitted, art = Planner(packed.shape), Planner(packed.shape, pricing="art")
     meter = MemoryMeter(model.device)
-    trial = Trial([])
+    trial = Trial([], meter.headroom)
     for items in draw_steps(seed, packed.shape.vocab_size):
         if len(trial.waves) >= wave_count:
             break
@@ -116,7 +124,7 @@ def measure(model: Any, wave_count: int, seed: int) -> Trial:
             for batch in run_waves(fitted, items, packed, meter):
                 batch.backward(loss_of([output for item in batch.outputs for output in item]))
                 batches.append(batch)
-        except WaveMemoryError:
+        except torch.OutOfMemoryError:
             trial.out_of_memory += 1
         except AdmissionError:
             trial.refused += 1
@@ -137,17 +145,17 @@ def _record(batch: Batch[Output], art: Planner) -> dict[str, Any]:
     }
 
 
-def _capped_trial(kind: str) -> Trial:
+def _capped_trial(kind: str, seed: int) -> Trial:
     with memory_cap(CAP_BYTES):
-        return measure(make_decoder(kind), WAVE_COUNT, SEEDS[kind])
+        return measure(make_decoder(kind), WAVE_COUNT, seed)
 
 
 def plot(trials: dict[str, Trial], path: Path) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(9, 4.2 * len(trials)), layout="constrained")
-    grid = figure.subplots(len(trials), 2, sharex=True, sharey=True, squeeze=False)
-    for (kind, trial), pair in zip(trials.items(), grid, strict=True):
+    figure = Figure(figsize=(3.2 * len(trials), 6.6), layout="constrained")
+    grid = figure.subplots(2, len(trials), sharex=True, sharey=True, squeeze=False)
+    for (kind, trial), pair in zip(trials.items(), grid.T, strict=True):
         for pricing, axes in zip(("fitted", "art"), pair, strict=True):
             axes.axline((1e7, 1e7), (1e8, 1e8), color="black", linewidth=0.8, label="estimate = peak")
             for trusted, label, marker, colour in (
@@ -157,7 +165,7 @@ def plot(trials: dict[str, Trial], path: Path) -> None:
                 waves = [wave for wave in trial.waves if wave[pricing][1] == trusted]
                 points = [wave["peak_bytes"] for wave in waves], [wave[pricing][0] for wave in waves]
                 axes.scatter(*points, s=18, marker=marker, color=colour, linewidths=0.8, label=label)
-            axes.set(xscale="log", yscale="log", title=f'{kind}, pricing="{pricing}"')
+            axes.set(xscale="log", yscale="log", title=f"{pricing}: {kind}")
             axes.set(xlabel="measured peak, bytes", ylabel="estimate, bytes")
             axes.label_outer()
     grid[0, 0].legend()
@@ -165,7 +173,7 @@ def plot(trials: dict[str, Trial], path: Path) -> None:
 
 
 def rows_of(kind: str, trial: Trial) -> Iterator[Row]:
-    note = f"{len(trial.waves)} waves; {trial.refused} steps refused"
+    note = f"{len(trial.waves)} waves; {trial.refused} steps refused; headroom {trial.headroom:.0%}"
     yield Row(f"{kind}: out-of-memory errors", "", trial.out_of_memory, max_value=0, note=note)
     for pricing, most_below, most_ratio in (("fitted", 0, 1.2), ("art", None, None)):
         every = [(wave[pricing][0] / wave["peak_bytes"], wave[pricing][1]) for wave in trial.waves]
@@ -187,10 +195,16 @@ def rows_of(kind: str, trial: Trial) -> Iterator[Row]:
 
 
 def suite() -> Iterator[Row]:
-    require_cuda()
-    # A process for each model, so that each meets its own one-time costs.
-    with ProcessPoolExecutor(len(SEEDS), multiprocessing.get_context("spawn")) as pool:
-        trials = dict(zip(SEEDS, pool.map(_capped_trial, SEEDS), strict=True))
+    if torch.cuda.mem_get_info(require_cuda())[0] < len(TRIALS) * (CAP_BYTES + GIB):
+        raise Unavailable(f"needs {len(TRIALS) * (CAP_BYTES // GIB + 1)} GiB of free GPU memory")
+    # A process for each trial, so that each has its own allocator and meets its own one-time costs.
+    with ExitStack() as stack:
+        running = {}
+        for name, (kind, expandable, seed) in TRIALS.items():
+            os.environ["PYTORCH_CUDA_ALLOC_CONF"] = f"expandable_segments:{expandable}"
+            pool = stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
+            running[name] = pool.submit(_capped_trial, kind, seed)
+        trials = {name: future.result() for name, future in running.items()}
     FOLDER.mkdir(parents=True, exist_ok=True)
     records = {kind: asdict(trial) for kind, trial in trials.items()}
     (FOLDER / "training_estimates.json").write_text(json.dumps(records), encoding="utf-8")

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
 
 import numpy as np
 import torch
@@ -117,7 +118,8 @@ def _pack_group(run: Run, tp: int, space: np.ndarray) -> tuple[PackedGroup, np.n
     _fill(run, tokens, positions, parents, paths)
     tokens[used:] = positions[used:] = 0
     parents[used:] = -1
-    rows = torch.from_numpy(paths).split_with_sizes(lengths)
+    # Not views of one tensor, because pickle would write its whole storage again for each.
+    rows = [torch.from_numpy(paths[start:stop]) for start, stop in pairwise(accumulate(lengths, initial=0))]
     order = sorted(range(len(lengths)), key=[row.index for row in run.rows].__getitem__)
     members = [run.rows[place] for place in order]
     checkpoint, grad_enabled = members[0].group
@@ -140,7 +142,7 @@ def _fill(
     run: Run, tokens: np.ndarray, positions: np.ndarray, parents: np.ndarray, paths: np.ndarray
 ) -> None:
     """Each row appends the tokens that its neighbour lacks, and copies the rest of its path from it."""
-    torch.arange(-1, len(parents) - 1, out=torch.from_numpy(parents))
+    torch.arange(-1, len(parents) - 1, device="cpu", out=torch.from_numpy(parents))
     # Slices go through memoryviews, which cost a fraction of NumPy's for each call.
     ids, depths, links, rows = tokens.data.cast("B"), positions.data, parents.data, paths.data
     counting = np.arange(max([row.length for row in run.rows]), dtype=np.int64).data

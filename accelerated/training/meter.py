@@ -7,6 +7,11 @@ import torch
 
 from ..planner.checks import amount
 
+# Torch's default allocator cannot join free pieces of different segments. With waves of changing sizes it
+# was seen to fail with 22% of its memory free. Expandable segments do not fragment that way.
+_HEADROOM = 0.3
+_EXPANDABLE_HEADROOM = 0.1
+
 
 class Reading(NamedTuple):
     allocated_bytes: int
@@ -19,11 +24,12 @@ class MemoryMeter:
 
     limit_bytes: the most this process may hold on the device, weights included.
     headroom: the share of usable memory left unplanned, for fragmentation and for memory outside torch.
+    By default 0.3, or 0.1 if what is on the device already lies in expandable segments.
     Torch keeps no such figures for a CPU: there nothing is measured, and `limit_bytes` is the budget.
     """
 
     def __init__(
-        self, device: torch.device | str, *, limit_bytes: float | None = None, headroom: float = 0.1
+        self, device: torch.device | str, *, limit_bytes: float | None = None, headroom: float | None = None
     ) -> None:
         self.device = torch.device(device)
         if self.device.type not in ("cuda", "cpu"):
@@ -36,7 +42,16 @@ class MemoryMeter:
         self.limit_bytes = (
             math.inf if limit_bytes is None else amount("limit_bytes", limit_bytes, most=math.inf)
         )
+        if headroom is None:
+            headroom = _EXPANDABLE_HEADROOM if self._is_expandable() else _HEADROOM
         self.headroom = amount("headroom", headroom, most=0.99)
+
+    def _is_expandable(self) -> bool:
+        if self.device.type == "cpu" or torch.cuda.get_allocator_backend() != "native":
+            return False
+        torch.cuda.init()
+        segments = [each for each in torch.cuda.memory_snapshot() if each["device"] == self.device.index]
+        return bool(segments) and all(each.get("is_expandable") for each in segments)
 
     def available_bytes(self) -> float:
         """Free memory plus the allocator's idle reserve, within every limit, less the headroom."""

@@ -1,6 +1,7 @@
 """Packed tensors, accounting and the checks on a request."""
 
 import itertools
+import pickle
 from dataclasses import replace
 
 import numpy as np
@@ -78,6 +79,14 @@ def test_every_container_of_ids_gives_the_same_plan(shape, device):
     planner, other = Planner(shape), torch.tensor([3, 9], device=device)
     actual = planner.plan(Request(tokens, tokens) for tokens in [other, *forms])
     assert actual.to_bytes() == planner.plan(Request(t, t) for t in [[3, 9]] + [[3, 1, 2]] * 6).to_bytes()
+
+
+def test_a_plan_is_built_on_the_cpu_whatever_the_default_device_and_pickles_small(shape):
+    with torch.device("meta"):
+        plan = Planner(shape).plan(Request([token] * 1000, logits=True) for token in range(50))
+    pickled = pickle.dumps(plan)
+    assert pickle.loads(pickled).to_bytes() == plan.to_bytes()
+    assert len(pickled) < 40 * plan.active_tokens
 
 
 def test_a_plan_does_not_follow_later_changes_to_the_tokens(shape):

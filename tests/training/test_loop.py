@@ -188,7 +188,7 @@ def test_on_a_cpu_nothing_is_measured_and_gradients_add_up_over_waves(make_model
 
 @pytest.mark.gpu
 def test_a_real_device_is_measured_and_a_real_failure_makes_the_retry_fit(planner):
-    meter, token_bytes = MemoryMeter("cuda"), 2**20
+    meter, token_bytes = MemoryMeter("cuda", headroom=0.1), 2**20
 
     def forward(plan):
         torch.empty(plan.packed_tokens * token_bytes, dtype=torch.uint8, device="cuda")
