@@ -142,6 +142,10 @@ class _Decoder:
         (group,) = Planner(self.shape).plan(Request(row, logits=True) for row in rows).groups
         this = attention.Pass(Tree(group, self._device()), flex=False)
         refusal = f"{self._name} cannot run packed"
+        # Beside attention, a small recurrent branch could mix requests by less than the trial can see.
+        convolves = any(isinstance(module, torch.nn.Conv1d) for module in self._body.modules())
+        if convolves or getattr(self._model, "_is_stateful", False):
+            raise ValueError(f"{refusal}: its recurrent or convolutional layers would mix requests")
         with _evaluating(self._model), torch.no_grad():
             try:
                 hidden = self._hidden(group, this)

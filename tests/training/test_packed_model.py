@@ -220,7 +220,9 @@ def test_models_that_packing_would_change_are_refused(make_model):
     with pytest.raises(ValueError, match="packed logits differ"):
         PackedModel(rescaled)
     with pytest.raises(ValueError, match="0 of its 2 layers"):
-        PackedModel(make_model("mamba"))
+        PackedModel(make_model("bloom"))
+    with pytest.raises(ValueError, match="recurrent or convolutional"):
+        PackedModel(make_model("falcon_h1", mamba_d_ssm=32, mamba_n_heads=4, mamba_d_state=8))
     with pytest.raises(ValueError, match="expected a transformers causal LM"):
         PackedModel(torch.nn.Linear(2, 2))
     with pytest.raises(ValueError, match="checkpoint 'deep' has"):
