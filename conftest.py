@@ -11,6 +11,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 def pytest_addoption(parser):
     parser.addoption("--download", action="store_true", help="also run tests that fetch releases or models")
+    parser.addoption("--upstream-seeds", type=int, default=1, help="seeds for each search of a real release")
 
 
 def pytest_runtest_setup(item):

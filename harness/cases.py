@@ -45,9 +45,10 @@ def _explain(error: ValidationError) -> str:
     """A step that fits no type of step gives errors for all of them. Keep those of the type that it names."""
     errors = error.errors()
     other_types = {e["loc"][:-1] for e in errors if e["loc"][-1:] == ("op",)}
-    first = next((e for e in errors if not any(e["loc"][: len(t)] == t for t in other_types)), errors[0])
+    relevant = [e for e in errors if not any(e["loc"][: len(t)] == t for t in other_types)]
+    first = (relevant or [e for e in errors if e["loc"][-1] == "op"])[0]
     path = [str(part) for part in first["loc"][1:] if str(part).islower() or str(part).isdigit()]
-    return f"{'.'.join(['case', *path])}: {first['msg']}"
+    return f"{'.'.join(['case', *path])}: {first['msg'] if relevant else 'there is no such step'}"
 
 
 def read_case(path: Path) -> SavedCase:

@@ -36,6 +36,7 @@ from .reports.markdown import check_markdown
 from .reports.wording import printable
 from .sources.releases import cache_folder
 from .sources.source import resolve
+from .subjects.kinds import BACKEND_NAMES
 
 app = typer.Typer(
     help="What takes no part must change nothing: laws for GPU bookkeeping code.\n\n"
@@ -69,16 +70,22 @@ Timeout = Annotated[
 Corpus = Annotated[
     Path | None, typer.Option(metavar="FOLDER", help="Cases to run first [default: bystander-corpus].")
 ]
+Backends = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only these backends. Repeatable.")]
 Cases = Annotated[Path, typer.Option(metavar="FOLDER", help="Where shrunk cases are saved.")]
 Json = Annotated[Path | None, typer.Option("--json", metavar="FILE", help="Write a JSON report.")]
 
 
 def _settings(
-    seed: int | None, profile: Profile, vocab: list[int] | None = None, timeout: float | None = None
+    seed: int | None,
+    profile: Profile,
+    vocab: list[int] | None = None,
+    timeout: float | None = None,
+    backend: list[str] | None = None,
 ) -> Settings:
-    return Settings(
-        random.randrange(10**6) if seed is None else seed, profile.value, tuple(vocab or ()), timeout
-    )
+    for name in set(backend or ()) - set(BACKEND_NAMES):
+        raise CannotRun(f"there is no backend {name!r}, only {', '.join(BACKEND_NAMES)}")
+    seed = random.randrange(10**6) if seed is None else seed
+    return Settings(seed, profile.value, tuple(vocab or ()), timeout, tuple(backend or ()))
 
 
 def _runner(count: str, tx: list[str] | None) -> Runner:
@@ -106,6 +113,7 @@ def check(
     markdown: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a Markdown summary.")] = None,
     corpus: Corpus = None,
     cases: Cases = DEFAULT_CASES,
+    backend: Backends = None,
     vocab: Vocab = None,
     timeout: Timeout = None,
     tx: Tx = None,
@@ -115,7 +123,7 @@ def check(
     prepare(json, junit, markdown)
     with ExitStack() as cleanup:
         sources = [resolve(name, cleanup) for name in dict.fromkeys(subjects or ["builtin"])]
-        settings = _settings(seed, profile, vocab, timeout)
+        settings = _settings(seed, profile, vocab, timeout, backend)
         report = checking.check(sources, laws, settings, run, corpus=saved, known=entries, cases=cases)
     for path, render in ((json, check_json), (junit, check_junit), (markdown, check_markdown)):
         if path:
@@ -139,6 +147,7 @@ def control(
     n: Count = "auto",
     corpus: Corpus = None,
     cases: Cases = DEFAULT_CASES,
+    backend: Backends = None,
     vocab: Vocab = None,
     timeout: Timeout = None,
     tx: Tx = None,
@@ -151,7 +160,7 @@ def control(
         if law or not tests:
             sources, settings = (
                 (resolve(old, cleanup), resolve(new, cleanup)),
-                _settings(seed, profile, vocab, timeout),
+                _settings(seed, profile, vocab, timeout, backend),
             )
             by_laws = controlling.control(*sources, laws, settings, run, read_corpus(corpus), cases)
         if tests:
@@ -170,13 +179,16 @@ def diff(
     second: Annotated[str, typer.Argument(metavar="SUBJECT")],
     profile: Effort = Profile.ci,
     seed: Seed = None,
+    backend: Backends = None,
     vocab: Vocab = None,
     timeout: Timeout = None,
 ) -> None:
     """Compare two subjects byte for byte, on the same all-active mixes and arena histories."""
     with ExitStack() as cleanup:
         found = compare(
-            resolve(first, cleanup), resolve(second, cleanup), _settings(seed, profile, vocab, timeout)
+            resolve(first, cleanup),
+            resolve(second, cleanup),
+            _settings(seed, profile, vocab, timeout, backend),
         )
     terminal.show_diff(found)
     raise typer.Exit(found.exit_code)

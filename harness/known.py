@@ -11,11 +11,9 @@ from ..properties import LAWS
 from .engine.records import Result
 from .errors import CannotRun
 from .files import read_text
-from .subjects.kinds import FACTORY, KINDS
+from .subjects.kinds import BACKEND_NAMES
 
 FORMAT = 1
-
-_BACKENDS = sorted({backend.name for kind in (*KINDS.values(), FACTORY) for backend in kind.backends})
 
 
 @dataclass(frozen=True)
@@ -37,8 +35,10 @@ def _entry(words: list[str], origin: str) -> Known:
     fields = dict(option.partition("=")[::2] for option in options)
     if not fields.keys() <= {"backend", "subject"} or not all(fields.values()):
         raise CannotRun(f"{origin}: after the law, write only backend=NAME, subject=GLOB or a # comment")
-    if fields.get("backend", _BACKENDS[0]) not in _BACKENDS:
-        raise CannotRun(f"{origin}: there is no backend {fields['backend']!r}, only {', '.join(_BACKENDS)}")
+    if fields.get("backend", BACKEND_NAMES[0]) not in BACKEND_NAMES:
+        raise CannotRun(
+            f"{origin}: there is no backend {fields['backend']!r}, only {', '.join(BACKEND_NAMES)}"
+        )
     return Known(law, origin, **fields)
 
 

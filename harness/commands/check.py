@@ -73,7 +73,7 @@ def plan_jobs(
     source: Source, laws: Sequence[Law], settings: Settings, corpus: Sequence[SavedCase] = ()
 ) -> list[Job]:
     jobs = []
-    for backend in source.traits.backends:
+    for backend in filter(settings.allows, source.traits.backends):
         for law in filter(backend.runs, laws):
             first = [saved.case for saved in corpus if saved.law is law]
             if settings.search and any(
@@ -93,7 +93,10 @@ def _results_of(law: Law, subject: Subject, answers: Sequence[Answer]) -> list[R
     note = f"the subject has no {law.part}"
     if any(law.part in backend.parts for backend in kind.backends):
         lacking = [f"{name}: {reason}" for name, reason in subject.backends.items() if reason]
-        note = "; ".join([*(result.note or "" for result in results[:1]), *lacking])
+        note = (
+            "; ".join([*(result.note or "" for result in results[:1]), *lacking])
+            or "no chosen backend runs it"
+        )
     return [Result(subject.source.name, law.id, "", "unsupported", note=note)]
 
 

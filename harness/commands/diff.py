@@ -94,6 +94,8 @@ def diff(first: Source, second: Source, settings: Settings) -> Diff:
     found = Diff(settings, Subject(first), Subject(second), [])
     for part in _EFFORT:
         for a, b in matching_backends(first, second, part):
+            if not settings.allows(b):
+                continue
             try:
                 processes = (process_for(first, a), process_for(second, b))
             except Unavailable as reason:

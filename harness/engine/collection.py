@@ -29,7 +29,7 @@ def _found_here(name: str) -> Source:
 
 
 class JobItem(pytest.Item):
-    def __init__(self, *, job: Job, remote: bool, **node: Any) -> None:
+    def __init__(self, *, job: Job, remote: str | None, **node: Any) -> None:
         super().__init__(**node)
         self.job = job
         self.remote = remote
@@ -42,6 +42,7 @@ class JobItem(pytest.Item):
         except CannotRun as error:
             note = f"on {socket.gethostname()}: {error}"
             answer = Answer(Result(job.source.name, job.law, job.backend.name, "error", note=note))
+        answer.result.worker = self.remote
         self.user_properties.append(("answer", ANSWER.dump_json(answer).decode()))
 
 
@@ -55,9 +56,7 @@ def pytest_collection_modifyitems(
     nursery()
     orders = getattr(config, "workerinput", None) or config.stash[ORDERS]
     items[:] = [
-        JobItem.from_parent(
-            session, name=job.name, nodeid=str(index), job=job, remote=bool(orders.get("remote"))
-        )
+        JobItem.from_parent(session, name=job.name, nodeid=str(index), job=job, remote=orders.get("remote"))
         for index, job in enumerate(JOBS.validate_json(orders["jobs"]))
     ]
 

@@ -16,7 +16,7 @@ class Effort:
     shrink_seconds: float
 
 
-PROFILES = {"quick": Effort(25, 4, 3), "ci": Effort(100, 12, 10), "deep": Effort(2000, 200, 60)}
+PROFILES = {"quick": Effort(25, 4, 3), "ci": Effort(100, 16, 10), "deep": Effort(2000, 200, 60)}
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,12 @@ class Settings:
     profile: str = "ci"
     vocab_sizes: tuple[int, ...] = ()
     hang_seconds: float | None = None
+    backends: tuple[str, ...] = ()
     search: bool = True
     shrink: bool = True
+
+    def allows(self, backend: Backend) -> bool:
+        return not self.backends or backend.name in self.backends
 
 
 @dataclass(frozen=True)
@@ -80,6 +84,8 @@ class Result:
     reached: dict[str, int] = field(default_factory=dict)
     """How many examples reached each hard state."""
     failure: Failure | None = None
+    worker: str | None = None
+    """The `--tx` worker that ran it."""
     counterexample: Any = None
     """The shrunk case, as in a case file."""
 

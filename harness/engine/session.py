@@ -15,6 +15,13 @@ from . import collection
 from .records import Answer, Job, Result
 
 _MAX_AUTO_WORKERS = 16
+# Each is one word, because xdist takes a word that names an existing file for a path to send to its workers.
+_PYTEST_FLAGS = (
+    *("--disable-plugin-autoload", "-pxdist.plugin", f"-p{collection.__name__}"),
+    *("-pno:cacheprovider", "-pno:faulthandler", "-pno:tmpdir"),
+    *(f"--config-file={os.devnull}", "--rootdir=.", "--noconftest"),
+    *("--capture=no", "--assert=plain", "--tb=line", "-q"),
+)
 
 
 @dataclass(frozen=True)
@@ -46,7 +53,8 @@ class _Controller:
         config.stash[collection.ORDERS] = self._orders
 
     def pytest_configure_node(self, node: Any) -> None:
-        node.workerinput.update(self._orders, remote=not node.gateway.spec.popen)
+        spec = node.gateway.spec
+        node.workerinput.update(self._orders, remote=None if spec.popen else str(spec))
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.when == "call" or report.failed:
@@ -70,33 +78,12 @@ def run_jobs(jobs: Sequence[Job], workers: Workers, on_answer: Callable[[Answer]
     if not jobs:
         return []
     controller, output = _Controller(jobs, on_answer), io.StringIO()
-    plugins = [
-        "-p",
-        "xdist.plugin",
-        "-p",
-        collection.__name__,
-        "-p",
-        "no:cacheprovider",
-        "-p",
-        "no:faulthandler",
-    ]
-    isolated = [
-        "-c",
-        os.devnull,
-        "--rootdir=.",
-        "--noconftest",
-        "--capture=no",
-        "--assert=plain",
-        "--tb=line",
-        "-q",
-    ]
-    environment = {
-        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
-        "PYTEST_ADDOPTS": "",
-        "PYTEST_PLUGINS": "",
-    }
-    with patch.dict(os.environ, environment), redirect_stdout(output), redirect_stderr(output):
-        pytest.main([*plugins, *isolated, *workers.arguments(len(jobs))], plugins=[controller])
+    with (
+        patch.dict(os.environ, PYTEST_ADDOPTS="", PYTEST_PLUGINS=""),
+        redirect_stdout(output),
+        redirect_stderr(output),
+    ):
+        pytest.main([*_PYTEST_FLAGS, *workers.arguments(len(jobs))], plugins=[controller])
     if controller.interrupted:
         raise KeyboardInterrupt
     if len(controller.answers) < len(jobs):

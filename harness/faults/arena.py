@@ -125,7 +125,8 @@ FAULTS = (
             Patch(
                 "arena/arena.py",
                 "tables = self._store.tables\n",
-                "tables = self._store.tables\n        tables = tables._replace(slots=tables.slots[: max(1, self._store.account.id_end())])\n",
+                "tables = self._store.tables\n"
+                "        tables = tables._replace(slots=tables.slots[: self._store.account.id_end() or 1])\n",
             )
         ],
     ),

@@ -15,7 +15,11 @@ FAULTS = (
         "arena.scores-match-oracle",
         "interpreter",
         "Only the first block of a state's arcs is written.",
-        [Patch("arena/kernels/advance.py", "while rest < end:", "while rest < 0:")],
+        [
+            Patch(
+                "arena/kernels/advance.py", ", spans[level][0] + ARCS, spans[level][1], head", ", 0, 0, head"
+            )
+        ],
     ),
     Fault(
         "kernel-drops-deep-levels",
@@ -45,8 +49,8 @@ FAULTS = (
         [
             Patch(
                 "arena/kernels/advance.py",
-                "tl.where(live, (backoff + unk_score) * alpha, 0.0)",
-                "tl.where(live, backoff + unk_score, 0.0) * alpha",
+                "alpha = tl.where(live, tl.load(p_slot + ALPHA), 0)",
+                "alpha = tl.load(p_slot + ALPHA)",
             )
         ],
     ),

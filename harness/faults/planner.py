@@ -39,7 +39,9 @@ FAULTS = (
             Patch(
                 "planner/packing.py",
                 "    indices = tuple(sorted([",
-                "    load, nothing = run.load(tp), {Outputs(False, (), 0, False, False) for _ in inactive}\n    load = load._replace(outputs=load.outputs | nothing)\n    indices = tuple(sorted([",
+                "    load, nothing = run.load(tp), {Outputs(False, (), 0, False, False) for _ in inactive}\n"
+                "    load = load._replace(outputs=load.outputs | nothing)\n"
+                "    indices = tuple(sorted([",
             ),
         ],
     ),
@@ -160,7 +162,8 @@ FAULTS = (
             Patch(
                 "planner/fitted.py",
                 "required_bytes = peaks.estimate(load)\n",
-                "cold = Fit(Samples(), self._no_grad_prior, self._grad_prior)\n        required_bytes = (peaks if peaks.trusts(load) else cold).estimate(load)\n",
+                "cold = Fit(Samples(), self._no_grad_prior, self._grad_prior)\n"
+                "        required_bytes = (peaks if peaks.trusts(load) else cold).estimate(load)\n",
             )
         ],
     ),
@@ -189,13 +192,7 @@ FAULTS = (
         "planner.order-free",
         "fitted",
         "Groups are ordered by their first request.",
-        [
-            Patch(
-                "planner/packing.py",
-                "ordered = sorted(rows, key=_canonical)",
-                "first = {row.group: row.index for row in reversed(rows)}\n    ordered = sorted(rows, key=lambda row: (first[row.group], _canonical(row)))",
-            )
-        ],
+        [Patch("planner/ordering.py", "sorted(by_group, key=_group_rank)", "by_group")],
     ),
     Fault(
         "exact-fit-refused",

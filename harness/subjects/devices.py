@@ -2,6 +2,7 @@
 
 import importlib.util
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,11 +10,39 @@ import torch
 from ..errors import Unavailable
 
 
-def device_for(backend: str) -> str:
+def _speed_up_interpreter() -> None:
+    """Spare it two chores that take most of its time and change no result.
+
+    It works out overflow checks that it then drops, and it patches all of `triton.language` again at each
+    call of a device function, where once for each module in a launch is enough.
+    """
+    interpreter: Any = importlib.import_module("triton.runtime.interpreter")
+    if not all(hasattr(interpreter, name) for name in ("_patch_lang", "GridExecutor", "interpreter_builder")):
+        return
+    builder = interpreter.interpreter_builder
+    builder.options = replace(builder.options, sanitize_overflow=builder.options.debug)
+    patch, launch, scopes = interpreter._patch_lang, interpreter.GridExecutor.__call__, {}
+
+    def patch_once(function: Callable[..., object]) -> object:
+        if id(function.__globals__) not in scopes:
+            scopes[id(function.__globals__)] = patch(function)
+        return scopes[id(function.__globals__)]
+
+    def launch_afresh(*args: object, **kwargs: object) -> object:
+        scopes.clear()
+        return launch(*args, **kwargs)
+
+    interpreter._patch_lang, interpreter.GridExecutor.__call__ = patch_once, launch_afresh
+
+
+def prepare_device(backend: str) -> str:
+    """The torch device that the backend runs on."""
     if backend != "torch" and importlib.util.find_spec("triton") is None:
         raise Unavailable("triton is not installed")
     if backend == "cuda" and not torch.cuda.is_available():
         raise Unavailable("no CUDA device")
+    if backend == "interpreter":
+        _speed_up_interpreter()
     return "cuda" if backend == "cuda" else "cpu"
 
 

@@ -75,3 +75,5 @@ KINDS = {
 }
 
 FACTORY = Kind("adapter", "", "", (Backend("adapter", ("arena", "planner"), hang_seconds=10),))
+
+BACKEND_NAMES = sorted({backend.name for kind in (*KINDS.values(), FACTORY) for backend in kind.backends})

@@ -10,7 +10,7 @@ from ...properties import Built, Layout, PhraseList, Slot
 from ...reference import Extent
 from ..tensors import TensorArena
 from ..upstream.nemo_loader import load_nemo
-from .devices import device_for, kernel_features
+from .devices import kernel_features, prepare_device
 
 _SLOT_COLUMNS = ("active", "alpha", "states_offset", "num_states", "arcs_offset", "num_arcs_extended")
 
@@ -41,7 +41,7 @@ class NemoArena:
     scorings = ("nemo",)
 
     def __init__(self, package: Path, backend: str) -> None:
-        self._device = device_for(backend)
+        self._device = prepare_device(backend)
         self._use_triton = backend != "torch"
         self.features = kernel_features(backend) | {"layout", "addresses", "state-dict"}
         self._nemo = load_nemo(package.parent, with_triton=self._use_triton)

@@ -17,7 +17,7 @@ from ...reference.planner.accounting import Group
 from ..errors import Unavailable
 from ..tensors import TensorArena
 from ..upstream.importing import claim_package
-from .devices import device_for, kernel_features, poison_new_tensors
+from .devices import kernel_features, poison_new_tensors, prepare_device
 from .requests import grad_mode, placement, request_fields
 
 T = TypeVar("T")
@@ -60,7 +60,7 @@ class OurArena:
     scorings = ("exact", "nemo")
 
     def __init__(self, package: Path, backend: str) -> None:
-        self._device = device_for(backend)
+        self._device = prepare_device(backend)
         self._use_triton = backend != "torch"
         self._code = _accelerated(package, "BiasingArena")
         storage = {"layout", "addresses", "compact", "reserve", "state-dict", "limit", "finite-alpha"}

@@ -70,15 +70,18 @@ def scores_match_oracle(subject: ArenaSubject, history: History) -> None:
 def backends_agree(subject: ArenaSubject, history: History) -> None:
     run = Run(subject, history)
     for _ in run:
-        probes = probes_of(run)
         # Python's indexing takes the second of these for slot 0, where a kernel sees a negative id.
         no_model = [-1, -len(run.arena.layout().slots)] if run.has("layout") else [-1]
-        live = batch_of(probes)
-        batch = Batch(
-            [*live.states, *[0] * len(no_model)], [*live.model_ids, *no_model], run.eos_id, _form(run)
-        )
-        names = [*probes, *(f"id {model_id}" for model_id in no_model)]
-        expect_same_tables(names, expected=run.arena.advance_twin(batch), actual=run.arena.advance(batch))
+        rows = [(str(probe), probe.state, probe.model.id) for probe in probes_of(run)]
+        rows += [(f"id {model_id}", 0, model_id) for model_id in no_model]
+        # Widening a narrow input copies it, which hides its stride. So half the rows stay int64.
+        for part, form in ((rows[::2], replace(_form(run), bits=Form().bits)), (rows[1::2], _form(run))):
+            if part:
+                names, states, model_ids = zip(*part, strict=True)
+                batch = Batch(states, model_ids, run.eos_id, form)
+                expect_same_tables(
+                    names, expected=run.arena.advance_twin(batch), actual=run.arena.advance(batch)
+                )
 
 
 def _round_to(dtype: str, value: float) -> float:

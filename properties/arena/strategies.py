@@ -25,20 +25,23 @@ from .cases import (
 )
 
 # Hypothesis shrinks towards the first entry of each of these, and repeats stand for weights.
-_VOCAB_SIZES = st.sampled_from([5, 2, 3, 4, 6, 1, 8, 5, 3, 33, 150, 1025])
-_FRUGAL_VOCAB_SIZES = st.sampled_from([5, 150, 150, 3, 150, 4100, 1, 150, 1025, 150, 8200])
+_VOCAB_SIZES = st.sampled_from([5, 2, 3, 4, 6, 1, 8, 5, 3, 33, 150, 160, 1025, 2080])
+_FRUGAL_VOCAB_SIZES = st.sampled_from([5, 150, 160, 3, 150, 4100, 1, 160, 1025, 150, 2080])
 _ALPHAS = st.sampled_from([1.0, -1.0, 0.3, 2.5, -0.7, 1.0, 1.7, 0.0, 1e-3, 3e38])
 _SCORES = st.sampled_from([1.0, 3.0, 0.5, 2.2, 5.0, 0.0, -1.0, 0.1, -0.25])
 _SCALINGS = st.sampled_from([2.0, 1.0, 1.3, 0.25, 0.0])
 _UNK_SCORES = st.sampled_from([0.0, -0.3, 0.0, -1.0, 0.7, 9.0])
 _SOMETIMES = st.sampled_from([False, False, True])
 _INDICES = st.sampled_from([0, 1, 0, 2, 3, 5])
-_RELATIONS = st.sampled_from(["new", "branch", "overlap", "longer", "prefix", "suffix", "infix", "same"])
+_RELATIONS = ("new", "branch", "overlap", "longer", "prefix", "suffix", "infix", "same")
+# Long phrases that part ways leave the most matches open with none finished.
+_FORKS = ("branch", "overlap", "branch", "branch", "longer")
 _SHAPES = ("related",) * 13 + ("wide", "deep", "empty")
 # The interpreter gets few examples, so one tree in each is likely to reach all of a kernel's loops.
 _FRUGAL_SHAPES = ("related", "deep", "wide") + ("wide and deep",) * 5
+_LONGEST = 6
 _BITS = st.sampled_from([64, 32, 16, 8])
-_STRIDES = st.sampled_from([1, 2, 3, 2, 3])
+_STRIDES = st.sampled_from([1, 2, 3, 2, 3, 2, 3])
 _FORMS = st.builds(
     Form,
     st.tuples(_BITS, _BITS, _BITS),
@@ -85,20 +88,23 @@ def _relative(base: Tokens, relation: str, cut: int, word: Tokens) -> Tokens:
         "suffix": base[cut:],
         "infix": word[:1] + base + word[1:2],
         "same": base,
-    }[relation][:6]
+    }[relation]
 
 
 @st.composite
-def _related_phrases(draw: st.DrawFn, alphabet: Tokens, most: int, long: bool = False) -> tuple[Tokens, ...]:
-    phrases = [draw(_words(alphabet)) + (draw(_words(alphabet)) if long else ())]
-    for relation, pick, word in draw(_relatives(alphabet, most - 1, least=int(long))):
+def _related_phrases(
+    draw: st.DrawFn, alphabet: Tokens, most: int, forked: bool = False
+) -> tuple[Tokens, ...]:
+    phrases = [draw(_words(alphabet)) + (draw(_words(alphabet)) + draw(_words(alphabet)) if forked else ())]
+    for relation, pick, word in draw(_relatives(alphabet, most - 1, forked)):
         phrases.append(_relative(phrases[pick % len(phrases)], relation, pick, word))
-    return tuple(phrases)
+    return tuple(phrase[:_LONGEST] for phrase in phrases)
 
 
 @cache
-def _relatives(alphabet: Tokens, most: int, least: int) -> st.SearchStrategy[list[tuple[str, int, Tokens]]]:
-    return st.lists(st.tuples(_RELATIONS, _INDICES, _words(alphabet)), min_size=least, max_size=most)
+def _relatives(alphabet: Tokens, most: int, forked: bool) -> st.SearchStrategy[list[tuple[str, int, Tokens]]]:
+    relations = st.sampled_from(_FORKS if forked else _RELATIONS)
+    return st.lists(st.tuples(relations, _INDICES, _words(alphabet)), min_size=int(forked), max_size=most)
 
 
 def _scored(draw: st.DrawFn, phrases: Sequence[Tokens], mixed_scores: bool) -> PhraseList:
@@ -121,9 +127,12 @@ def _adds(draw: st.DrawFn, vocab_size: int, shapes: tuple[str, ...] = _SHAPES) -
     alphabet = _alphabet(vocab_size)
     phrases, shape = draw(_related_phrases(alphabet, 4)), draw(st.sampled_from(shapes))
     if "wide" in shape:
-        # More children than a kernel takes in one block, at the root or below it.
-        stem = phrases[0][: draw(st.integers(0, 1))]
-        phrases += tuple((*stem, token) for token in range(vocab_size)[-140:])
+        # More children than a kernel takes in one block, at the root and below it.
+        tokens = range(vocab_size)[-140:]
+        phrases += (
+            *((*phrases[0][:1], token) for token in tokens),
+            *((token,) for token in tokens[::-1][:135]),
+        )
     if "deep" in shape:
         # A long failure chain, with a branch near its end that no deeper level hides.
         unit = phrases[0][:1]
@@ -217,7 +226,7 @@ def listings(draw: st.DrawFn, scope: Scope, *, reordered: bool = False) -> Listi
     """Texts are pieces of the phrases, so they start matches, finish them and break them off."""
     vocab_size = max(2, draw(st.sampled_from(scope.vocab_sizes or (5, 4, 3, 6))))
     alphabet = _alphabet(vocab_size - 1)
-    phrases = draw(_related_phrases(alphabet, 5, long=draw(st.booleans())))
+    phrases = draw(_related_phrases(alphabet, 5, forked=draw(st.sampled_from([False, True, True]))))
     listed = _scored(draw, phrases, mixed_scores=draw(st.sampled_from([True, True, True, False])))
     indices = range(len(phrases))
     if reordered:

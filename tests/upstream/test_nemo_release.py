@@ -1,0 +1,114 @@
+"""Negative controls on the real NeMo wheel."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from bystander.accelerated import BiasingArena, BoostingTree
+from bystander.harness.sources.releases import fetch_release
+from bystander.harness.upstream.nemo_loader import load_nemo
+
+pytestmark = pytest.mark.download
+
+RELEASE = "nemo-toolkit==3.0.0"
+LISTS = [[[1, 2, 3], [4, 1]], [[2, 3], [3, 4]], [[4, 2]]]
+STORE = "nemo/collections/asr/parts/context_biasing/biasing_multi_model.py"
+BROKEN = {
+    *(f"arena.{name}" for name in ("offsets-non-negative", "free-slots-empty", "dead-ids-fail-closed")),
+    *(f"arena.{name}" for name in ("refusal-changes-nothing", "sentinel-rows-zero", "has-models")),
+    *(f"arena.{name}" for name in ("state-dict-round-trip", "backends-agree")),
+    *(f"tree.{name}" for name in ("order-free", "abandoned-match-nets-zero", "unspoken-phrase-inert")),
+}
+HELD = {
+    *(f"arena.{name}" for name in ("survivors-unchanged", "slot-reuse", "extents-in-bounds")),
+    *(f"arena.{name}" for name in ("layout-matches-oracle", "scores-match-oracle", "callbacks-on-move")),
+}
+
+
+@pytest.fixture
+def nemo(monkeypatch):
+    monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
+    yield load_nemo(fetch_release("nemo-toolkit", "3.0.0"), with_triton=False)
+    for name in [name for name, module in sys.modules.items() if is_stand_in(name, module)]:
+        del sys.modules[name]
+
+
+def is_stand_in(name, module):
+    package = name.partition(".")[0]
+    return package == "nemo" or (package in ("lightning", "omegaconf") and not hasattr(module, "__file__"))
+
+
+@pytest.mark.parametrize(("removed", "negatives"), [(0, 126), (1, 0), (2, 0)])
+def test_a_front_removal_turns_offsets_negative(nemo, removed, negatives):
+    theirs, ours = nemo.GPUBiasingMultiModel(5), BiasingArena(5)
+    ours.reserve(models=128)
+    for phrases in LISTS:
+        theirs.add_model(nemo.tree(phrases, 5))
+        ours.add_model(BoostingTree.from_token_ids(phrases, 5))
+    theirs.remove_model(removed)
+    ours.remove_model(removed)
+    ours.compact()
+    assert (int((theirs.model2states_offset < 0).sum()), len(theirs.model2states_offset)) == (negatives, 128)
+    assert [min(slot.state_offset, slot.arc_offset) < 0 for slot in ours.layout().slots] == [False] * 128
+
+
+def test_removing_outside_inference_mode_after_growing_inside_it(nemo):
+    class Tiny(nemo.GPUBiasingMultiModel):
+        INIT_NUM_MODELS, INIT_NUM_STATES, INIT_NUM_ARCS = 2, 8, 32
+
+    theirs, ours = Tiny(5), BiasingArena(5)
+    with torch.inference_mode():
+        for phrases in LISTS:
+            theirs.add_model(nemo.tree(phrases, 5))
+            ours.add_model(BoostingTree.from_token_ids(phrases, 5))
+    with pytest.raises(RuntimeError, match=r"(?i)inference"):
+        theirs.remove_model(0)
+    batch = (torch.tensor([1, 1]), torch.tensor([1, 2]))
+    before = ours.advance(*batch)
+    ours.remove_model(0)
+    ours.compact()
+    assert all(map(torch.equal, before, ours.advance(*batch)))
+
+
+def test_the_gate_finds_what_is_broken_and_clears_the_rest(report, seed):
+    results = report(
+        "check", RELEASE, "--seed", seed, "--backend", "torch", "--backend", "interpreter", expect=1
+    )["results"]
+    assert {result["law"] for result in results if result["status"] == "broken"} == BROKEN
+    assert {result["law"] for result in results if result["status"] == "held"} == HELD
+    (path,) = (result["case"] for result in results if result["law"] == "arena.offsets-non-negative")
+    assert [step["op"] for step in json.loads(Path(path).read_text())["case"]["steps"]] == ["add", "remove"]
+
+
+@pytest.fixture
+def fork(here):
+    """A copy of the release, to be edited by a function of its store's text."""
+
+    def edit(change):
+        shutil.copytree(fetch_release("nemo-toolkit", "3.0.0") / "nemo", here / "a fork/nemo")
+        text = (here / "a fork" / STORE).read_text()
+        assert change(text) != text
+        (here / "a fork" / STORE).write_text(change(text))
+        return "a fork"
+
+    return edit
+
+
+def test_control_proves_a_fix_in_a_fork(report, fork):
+    fixed = fork(lambda text: text.replace("_offset < start_", "_offset <= start_"))
+    laws = ("--law", "*offsets*", "--law", "*free-slots*", "--law", "*layout*", "--law", "*has-models")
+    results = report("control", "--old", RELEASE, "--new", fixed, *laws, "--backend", "torch", expect=0)[
+        "results"
+    ]
+    assert [result["verdict"] for result in results] == ["fixed", "fixed", "held", "still broken"]
+
+
+def test_a_hang_planted_in_a_fork_is_stopped(report, fork):
+    hanging = fork(lambda text: text.replace("start_state_not_processed &= current", "_ = current"))
+    results = report("check", hanging, "--law", "*survivors*", "--law", "*layout*", expect=1)["results"]
+    assert [result["failure"] and result["failure"]["kind"] for result in results] == [None, "hang"]
+    assert STORE in results[1]["failure"]["where"][-1]
