@@ -29,15 +29,15 @@ from .frame import Row, Unavailable, require_cuda
 from .training_models import GIB, make_decoder, memory_cap
 
 CAP_BYTES = 16 * GIB
-WAVE_COUNT = 240
+WAVE_COUNT = 210
 FOLDER = Path("build/benchmarks")
 # The decoder, whether the allocator's segments are expandable, and the seed.
-# `fitted` was tuned on the qwen2 shape alone, with seeds 0 and 1.
+# `fitted` was tuned on the qwen2 shape alone, and on other seeds than these.
 TRIALS = {
-    "qwen2": ("qwen2", False, 2),
-    "llama": ("llama", False, 3),
-    "qwen2, expandable": ("qwen2", True, 4),
-    "llama, expandable": ("llama", True, 5),
+    "qwen2": ("qwen2", False, 6),
+    "llama": ("llama", False, 7),
+    "qwen2, expandable": ("qwen2", True, 8),
+    "llama, expandable": ("llama", True, 9),
 }
 KINDS = ("targets", "multi", "top_k", "logits", "hidden")
 

@@ -5,19 +5,15 @@ grows, whatever was measured. Rounding keeps that: IEEE sums and products are mo
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from .accounting import Share
+from .planes import Plane, covering_planes, unrefuted_planes
 
 TRUST_GROWTH = 4
 
-# Bytes of memory for each byte of output: the output, its gradient and the loss's temporaries.
-_OUTPUT_FACTORS = np.array([1, 1.125, 1.25, 1.5, 1.75, 2, 2.5, 3, 3.5, 4, 5, 6, 7, 8, 10, 12])
-_SLOPE_STEPS = np.linspace(1, 0, 33)
-# Fits that waste at most this much more than the best are not told apart by the data.
-_TIE = 1.01
 # Flat costs vary by whole temporaries of the embedding's size, with the kinds of output asked for.
 _FLAT_MARGIN = 1.2
 
@@ -28,22 +24,6 @@ class Prior(NamedTuple):
     token_bytes: int
     output_factor: int
     one_time_bytes: int  # the most that a small measurement is suspected of paying only once
-
-
-class Plane(NamedTuple):
-    fixed_bytes: float
-    token_bytes: float
-    output_factor: float
-    head_token_bytes: float = 0
-
-    def at(self, tokens: Any, output_bytes: Any, head_tokens: Any) -> Any:
-        """For numbers, or for arrays of them."""
-        return (
-            self.fixed_bytes
-            + self.token_bytes * tokens
-            + self.output_factor * output_bytes
-            + self.head_token_bytes * head_tokens
-        )
 
 
 class Slopes(NamedTuple):
@@ -77,6 +57,8 @@ class Envelope:
         self._flat_bytes = 0.0
         self._tokens = Slopes(0, 0, prior.token_bytes)
         self._outputs = Slopes(0, 0, prior.output_factor)
+        self._heads = Slopes(0, 0, 0)
+        self._seen_heads_bytes = 0.0
         if samples:
             self._fit(samples, prior)
 
@@ -86,7 +68,11 @@ class Envelope:
         tokens, outputs, heads = map(min, share, self.seen)
         measured = max(plane.at(tokens, outputs, heads) for plane in self._planes)
         beyond = self._tokens.beyond(share.live_tokens) + self._outputs.beyond(share.output_bytes)
-        return max(_FLAT_MARGIN * self._flat_bytes + share.output_bytes, measured + beyond)
+        bound = max(_FLAT_MARGIN * self._flat_bytes + share.output_bytes, measured + beyond)
+        if share.head_tokens <= heads:
+            return bound
+        # Larger work that skipped the output layer does not vouch for work that passes through it.
+        return max(bound, self._seen_heads_bytes + self._heads.beyond(share.head_tokens))
 
     def trusts(self, share: Share) -> bool:
         return within(share, self.seen, TRUST_GROWTH)
@@ -103,67 +89,28 @@ class Envelope:
         allowance_bytes = min(prior.one_time_bytes, float(costs.max()) / 4)
         self._flat_bytes = min(allowance_bytes, float((costs - outputs)[flat].max(initial=0)))
         tokens, outputs, costs = tokens[~flat], outputs[~flat], costs[~flat]
-        covering = _covering_planes(tokens, outputs, costs, max(allowance_bytes, float(costs.min())))
+        covering = covering_planes(tokens, outputs, costs, max(allowance_bytes, float(costs.min())))
         bounds = np.max([plane.at(*sizes.T) for plane in covering], axis=0).clip(min=self._flat_bytes)
         intercepts = {0.0, covering[0].fixed_bytes, self._flat_bytes}
         self._planes = covering + [
-            plane for fixed_bytes in intercepts for plane in _unrefuted_planes(sizes, bounds, fixed_bytes)
+            plane for fixed_bytes in intercepts for plane in unrefuted_planes(sizes, bounds, fixed_bytes)
         ]
-
-        # Past the largest sample its fixed part may really be slope, so trusted growth is proportional,
-        # within reason. Further out, that guess would refuse work on the strength of one tiny call.
-        seen, least = self.seen.live_tokens, covering[0].output_factor
-        proportional = max(plane.at(seen, 0, 0) for plane in self._planes) / seen
-        recurring = (costs - least * outputs - prior.one_time_bytes) / tokens
-        far = max(min(proportional, prior.token_bytes), float(recurring[2 * tokens >= seen].max()))
-        self._tokens = Slopes(seen, min(proportional, far + TRUST_GROWTH * prior.token_bytes), far)
+        least = max(1, covering[0].output_factor)
         most = max(plane.output_factor for plane in self._planes)
         self._outputs = Slopes(self.seen.output_bytes, most, max(least, min(most, prior.output_factor)))
+        recurring = (costs - least * outputs - prior.one_time_bytes) / tokens
+        self._extend(float(recurring[2 * tokens >= self.seen.live_tokens].max()), prior)
 
+    def _extend(self, recurring_token_bytes: float, prior: Prior) -> None:
+        """Past the largest sample its fixed part may really be slope, so trusted growth is proportional.
 
-def _covering_planes(
-    tokens: np.ndarray, outputs: np.ndarray, costs: np.ndarray, max_fixed_bytes: float
-) -> list[Plane]:
-    """The tightest planes that lie above every sample, with the lowest and the highest output factor.
-
-    When outputs grew in step with tokens, the samples cannot say which of the two took the memory. Keeping
-    both answers prices either kind of later work safely. A grid, unlike a solver, needs no tolerances and
-    gives the same bits on every machine.
-    """
-    rest = np.maximum(costs - _OUTPUT_FACTORS[:, None] * outputs, 0)  # [factor, sample]
-    large = 2 * tokens >= tokens.max()
-    gentlest = (np.maximum(rest - max_fixed_bytes, 0) / tokens).max(axis=1, keepdims=True)
-    steepest = np.maximum(gentlest, (rest[:, large] / tokens[large]).max(axis=1, keepdims=True))
-    slopes = gentlest + (steepest - gentlest) * _SLOPE_STEPS  # [factor, slope]
-    fixed = np.maximum((rest[:, None, :] - slopes[:, :, None] * tokens).max(axis=2), 0)
-    # Between absolute waste, which ignores small waves, and relative waste, which they would rule.
-    weights = 1 / np.sqrt(costs)
-    one, mean_tokens, mean_outputs = np.cumsum([weights, weights * tokens, weights * outputs], axis=1)[:, -1]
-    # The surcharge settles ties in favour of slope, the safe side for the larger waves to come.
-    total = _TIE * fixed * one + slopes * mean_tokens + _OUTPUT_FACTORS[:, None] * mean_outputs
-    steps = total.argmin(axis=1)
-    best = total.min(axis=1)
-    tied = np.flatnonzero(best <= _TIE * best.min())
-    return [
-        Plane(float(fixed[row, steps[row]]), float(slopes[row, steps[row]]), float(_OUTPUT_FACTORS[row]))
-        for row in sorted({tied[0], tied[-1]})
-    ]
-
-
-def _unrefuted_planes(sizes: np.ndarray, bounds: np.ndarray, fixed_bytes: float) -> list[Plane]:
-    """The steepest planes, in each direction, that stay under the bound at every sample.
-
-    A peak is the highest of several phases, and a phase that was never the highest leaves no trace: large
-    logits hide what the layers need. These planes are the most that such a phase can take. They change
-    nothing where there are samples, and rule where there are none.
-    """
-    tokens, outputs, heads = sizes.T
-    room = np.maximum(bounds - fixed_bytes, 0)
-    most = min(float((room / outputs).min()), float(_OUTPUT_FACTORS[-1]))
-    planes = []
-    for factor in (0, most / 2, most):
-        left = np.maximum(room - factor * outputs, 0)
-        planes.append(Plane(fixed_bytes, float((left / tokens).min()), factor))
-    if heads.any():
-        planes.append(Plane(fixed_bytes, 0, 0, float((room[heads > 0] / heads[heads > 0]).min())))
-    return planes
+        Further out, and without a ceiling, that guess would refuse work on the strength of one tiny call.
+        """
+        tokens, _, heads = self.seen
+        proportional = max(plane.at(tokens, 0, 0) for plane in self._planes) / tokens
+        far = max(min(proportional, prior.token_bytes), recurring_token_bytes)
+        ceiling = far + TRUST_GROWTH * prior.token_bytes
+        self._tokens = Slopes(tokens, min(proportional, ceiling), far)
+        if heads:
+            self._seen_heads_bytes = max(plane.at(heads, 0, heads) for plane in self._planes)
+            self._heads = Slopes(heads, min(self._seen_heads_bytes / heads, ceiling), 0)

@@ -65,12 +65,16 @@ def group_outputs(
     autocast = torch.is_autocast_enabled(device_type)
     hidden = hidden.to(torch.get_autocast_dtype(device_type) if autocast else head.weight.dtype)
     hidden = hidden.to(head.weight.device)
-    for place, logprobs in _target_logprobs(group, labels, hidden, head):
-        fields[place]["target_logprobs"] = logprobs
-    for k in sorted({asks.top_k for _, asks in wanted} - {0}):
-        for place, top in _top_k(
-            group, [place for place, asks in wanted if asks.top_k == k], k, hidden, head
-        ):
+    askers = {
+        k: [place for place, asks in wanted if asks.top_k == k] for k in {a.top_k for _, a in wanted} - {0}
+    }
+    likeliest = {k: _likeliest(group, askers[k], k, hidden, head) for k in sorted(askers)}
+    labelled = [_labelled(group.rows[place], ids) for place, ids in labels.items()]
+    scores = iter(_score([*labelled, *likeliest.values()], hidden, head))
+    for place, ids in labels.items():
+        fields[place]["target_logprobs"] = next(scores).view(ids.shape)
+    for k, choice in likeliest.items():
+        for place, top in zip(askers[k], _top_k(group, askers[k], choice, next(scores)), strict=True):
             fields[place]["top_k"] = top
     for place, states in _gathered(group, hidden, [place for place, asks in wanted if asks.logits]):
         fields[place]["logits"] = head.logits(states)
@@ -90,31 +94,40 @@ def _pieces(joined: torch.Tensor, like: list[torch.Tensor]) -> tuple[torch.Tenso
     return joined.unsafe_split_with_sizes([part.numel() for part in like])
 
 
-def _target_logprobs(
-    group: PackedGroup, labels: dict[int, torch.Tensor], hidden: torch.Tensor, head: Head
-) -> list[tuple[int, torch.Tensor]]:
-    if not labels:
-        return []
-    tokens = torch.cat([ids.reshape(-1) for ids in labels.values()])
-    rows = torch.cat([group.rows[place].repeat_interleave(ids[0].numel()) for place, ids in labels.items()])
-    # Ignored labels all point at row 0, so that a prompt is not projected for nothing.
-    distinct, places = torch.where(tokens >= 0, rows, 0).unique(return_inverse=True)
+class _Choice(NamedTuple):
+    """Tokens to score. rows: [n] packed rows, on the host. tokens: [n, m]."""
+
+    rows: torch.Tensor
+    tokens: torch.Tensor
+
+
+def _labelled(rows: torch.Tensor, ids: torch.Tensor) -> _Choice:
+    tokens = ids.reshape(len(rows), -1)
+    # Ignored positions all point at row 0, so that a prompt is not projected for nothing.
+    return _Choice(torch.where((tokens >= 0).any(dim=1), rows, 0), tokens)
+
+
+def _likeliest(group: PackedGroup, places: list[int], k: int, hidden: torch.Tensor, head: Head) -> _Choice:
+    rows = torch.cat([group.rows[place] for place in places]).unique()
+    return _Choice(rows, head.top_tokens(hidden[upload(rows, hidden.device)], k))
+
+
+def _score(choices: list[_Choice], hidden: torch.Tensor, head: Head) -> tuple[torch.Tensor, ...]:
+    """Each choice's log-probabilities, flat. One pass for all: a pass costs a gradient of the weight."""
+    if not choices:
+        return ()
     device = hidden.device
-    logprobs = head.logprobs(hidden[upload(distinct, device)], upload(places, device), upload(tokens, device))
-    pieces = _pieces(logprobs, list(labels.values()))
-    return [
-        (place, piece.view(ids.shape)) for (place, ids), piece in zip(labels.items(), pieces, strict=True)
-    ]
+    distinct, places = torch.cat([choice.rows for choice in choices]).unique(return_inverse=True)
+    widths = torch.cat([torch.full_like(choice.rows, choice.tokens.shape[1]) for choice in choices])
+    tokens = torch.cat([choice.tokens.reshape(-1).to(device, non_blocking=True) for choice in choices])
+    owners = upload(places, device).repeat_interleave(upload(widths, device), output_size=len(tokens))
+    logprobs = head.logprobs(hidden[upload(distinct, device)], owners, tokens)
+    return _pieces(logprobs, [choice.tokens for choice in choices])
 
 
-def _top_k(
-    group: PackedGroup, places: list[int], k: int, hidden: torch.Tensor, head: Head
-) -> list[tuple[int, TopK]]:
+def _top_k(group: PackedGroup, places: list[int], choice: _Choice, scores: torch.Tensor) -> list[TopK]:
     rows = [group.rows[place] for place in places]
-    distinct, spread = (upload(part, hidden.device) for part in torch.cat(rows).unique(return_inverse=True))
-    states = hidden[distinct]
-    tokens = head.top_tokens(states, k)
-    owners = torch.arange(len(states), device=hidden.device).repeat_interleave(k)
-    logprobs, order = head.logprobs(states, owners, tokens.view(-1)).view(-1, k).sort(descending=True)
-    tops = map(TopK, _pieces(logprobs[spread], rows), _pieces(tokens.gather(1, order)[spread], rows))
-    return list(zip(places, tops, strict=True))
+    spread = upload(torch.searchsorted(choice.rows, torch.cat(rows)), scores.device)
+    logprobs, order = scores.view(choice.tokens.shape).sort(descending=True)
+    tokens = choice.tokens.gather(1, order)
+    return list(map(TopK, _pieces(logprobs[spread], rows), _pieces(tokens[spread], rows)))

@@ -159,3 +159,32 @@ def test_a_backward_peak_does_not_raise_what_the_forward_retains():
     planner.observe(plan, 3 * 10**9)
     assert planner.price(plan).required_bytes >= 3 * 10**9
     assert planner.price(plan).retained_bytes == retained < 0.6 * 10**9
+
+
+def test_large_logits_do_not_hide_what_the_layers_need():
+    planner = Planner(DECODER)
+    for size in (600, 3300):
+        plan = work(planner, no_grad=size, logits=True)
+        planner.observe(plan, 1.01 * plan.output_bytes)
+    for size in (2000, 10_000):
+        assert planner.price(work(planner, no_grad=size)).trusted
+        assert required(planner, no_grad=size) >= size * NO_GRAD_RATE
+
+
+def test_layers_and_outputs_that_peak_in_turn_are_not_added_up():
+    planner, sizes = Planner(DECODER), (1000, 4000)
+    plans = [work(planner, no_grad=size, top_k=k) for size in sizes for k in (None, 3000, 30_000)]
+    peaks = [max(plan.packed_tokens * NO_GRAD_RATE, 1.01 * plan.output_bytes) for plan in plans]
+    for plan, peak in zip(plans, peaks, strict=True):
+        planner.observe(plan, peak)
+    assert all(
+        planner.price(plan).required_bytes <= 1.15 * peak for plan, peak in zip(plans, peaks, strict=True)
+    )
+
+
+def test_work_that_skips_the_output_layer_does_not_vouch_for_work_that_uses_it():
+    planner, head_rate = Planner(DECODER), 600_000
+    planner.observe(planner.plan([Request(torch.arange(8000), hidden_states=True)]), 8000 * GRAD_RATE)
+    planner.observe(work(planner, grad=1000), 1000 * (GRAD_RATE + head_rate))
+    assert planner.price(work(planner, grad=4000)).trusted
+    assert required(planner, grad=4000) >= 4000 * (GRAD_RATE + head_rate)

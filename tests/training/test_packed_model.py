@@ -104,7 +104,8 @@ def test_flex_attention_equals_alone(kind, make_model, draw_mix):
     packed = PackedModel(model)
     for seed, longest in enumerate((300, 1, 9, 128, 500)):
         # Over hundreds of rows two logits can lie within rounding of each other and swap top-k tokens.
-        requests = [replace(each, top_k=None) for each in draw_mix(seed, 9, longest, device="cuda")]
+        requests = draw_mix(seed, 9, longest, device="cuda")
+        requests = [replace(each, top_k=None) for each in requests] if longest > 9 else requests
         plan = Planner(packed.shape).plan(requests)
         # Attention's sums are up to 1,500 terms long here, not 64: 5 times the terms in all.
         assert_same(model, packed(plan), [run_alone(model, request) for request in requests], 5 * TOLERANCE)
