@@ -32,7 +32,7 @@ def _entry(words: list[str], origin: str) -> Known:
     law, *options = words
     if law not in LAWS:
         raise CannotRun(f"{origin}: there is no law {law!r}. Write one law id on each line")
-    fields = dict(option.partition("=")[::2] for option in options)
+    fields = {name: value for name, _, value in (option.partition("=") for option in options)}
     if not fields.keys() <= {"backend", "subject"} or not all(fields.values()):
         raise CannotRun(f"{origin}: after the law, write only backend=NAME, subject=GLOB or a # comment")
     if fields.get("backend", BACKEND_NAMES[0]) not in BACKEND_NAMES:

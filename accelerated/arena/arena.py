@@ -5,7 +5,7 @@ import importlib
 import importlib.util
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, Literal, Self
 
 import torch
@@ -218,7 +218,9 @@ class BiasingArena(nn.Module):
                     callback()
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        with self._reporting_moves():
+        # No graph can have captured a CPU address. NeMo moves the arena in the middle of setting up its
+        # graphs, and would crash if they were reset then.
+        with nullcontext() if self.device.type == "cpu" else self._reporting_moves():
             return super()._apply(fn, recurse)
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:

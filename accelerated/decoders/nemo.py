@@ -1,7 +1,6 @@
 """Puts a `BiasingArena` in the place of NeMo's per-stream biasing store."""
 
 import importlib
-from functools import partial
 from typing import Any
 
 from ..arena import BiasingArena
@@ -27,7 +26,7 @@ def install_in_nemo(
             "install the arena before adding any, or remove them first"
         )
     arena = BiasingArena(
-        computer._blank_index, partial(_drop_graphs, computer), use_triton, max_bytes=max_bytes
+        computer._blank_index, computer.reset_cuda_graphs_state, use_triton, max_bytes=max_bytes
     )
     computer.biasing_multi_model = arena
     if not arena.compatible_with_cuda_graphs():
@@ -36,13 +35,6 @@ def install_in_nemo(
         computer.disable_cuda_graphs()
     computer.reset_cuda_graphs_state()  # Graphs captured so far read the old store.
     return arena
-
-
-def _drop_graphs(computer: Any) -> None:
-    # NeMo moves the arena to the GPU halfway through building its graph state, before it fills this list.
-    # Nothing is captured yet, and a reset would pull that state from under it.
-    if computer.state is None or computer.state.fusion_states_list:
-        computer.reset_cuda_graphs_state()
 
 
 def _find_computer(decoder: Any) -> Any:

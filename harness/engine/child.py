@@ -74,7 +74,7 @@ class Host:
 
     def snapshot(self, case: Any, features: frozenset[str]) -> Outcome:
         self._subject.features = features
-        snapshot = arena_snapshot if isinstance(case, History) else planner_snapshot
+        snapshot: Callable[..., Any] = arena_snapshot if isinstance(case, History) else planner_snapshot
         return self._run(lambda: snapshot(self._subject, case))
 
     def comparable(self, history: History) -> History:

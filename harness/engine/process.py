@@ -123,11 +123,7 @@ class SubjectProcess:
         with suppress(BrokenPipeError):  # If the child has died, the supervisor's word is waiting.
             self._connection.send((method, arguments))
         while True:
-            overrun = self._wait(hang_seconds)
-            try:
-                kind, content = self._connection.recv() if overrun is None else ("hung", overrun)
-            except (EOFError, OSError):
-                kind, content = "ended", -signal.SIGKILL
+            kind, content = self._receive(hang_seconds)
             match kind:
                 case "step":
                     step = content
@@ -147,6 +143,15 @@ class SubjectProcess:
                     raise _Lost(
                         Failure("crash", "a valid call", "an answer", actual, step, self._last_frames())
                     )
+
+    def _receive(self, hang_seconds: float) -> tuple[str, Any]:
+        assert self._connection is not None
+        if overrun := self._wait(hang_seconds):
+            return "hung", overrun
+        try:
+            return self._connection.recv()
+        except (EOFError, OSError):
+            return "ended", -signal.SIGKILL
 
     def _wait(self, hang_seconds: float) -> str | None:
         """Wait for a message. If the child overruns first, abort it, which logs its stack, and say how."""

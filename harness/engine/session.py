@@ -54,7 +54,9 @@ class _Controller:
 
     def pytest_configure_node(self, node: Any) -> None:
         spec = node.gateway.spec
-        node.workerinput.update(self._orders, remote=None if spec.popen else str(spec))
+        node.workerinput.update(
+            self._orders, remote=None if spec.popen else str(spec).replace("execmodel=main_thread_only//", "")
+        )
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.when == "call" or report.failed:

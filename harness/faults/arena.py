@@ -88,7 +88,7 @@ FAULTS = (
         "arena.callbacks-on-move",
         "torch",
         "The slot table is left out of the addresses that are watched.",
-        [Patch("arena/arena.py", "for table in self._store.tables]", "for table in self._store.tables[1:]]")],
+        [Patch("arena/store.py", "in self._buffers.values() if", "in self.tables[1:] if")],
     ),
     Fault(
         "compaction-replaces-slots",
@@ -124,9 +124,8 @@ FAULTS = (
         [
             Patch(
                 "arena/arena.py",
-                "tables = self._store.tables\n",
-                "tables = self._store.tables\n"
-                "        tables = tables._replace(slots=tables.slots[: self._store.account.id_end() or 1])\n",
+                "tables = store.tables\n",
+                "tables = store.tables._replace(slots=store.slots[: store.account.id_end() or 1])\n",
             )
         ],
     ),
@@ -139,8 +138,8 @@ FAULTS = (
             Patch("arena/arena.py", '        alpha = finite_real("alpha", alpha)\n', ""),
             Patch(
                 "arena/arena.py",
-                "self._store.add(automaton, alpha)\n",
-                'self._store.add(automaton, alpha)\n        finite_real("alpha", alpha)\n',
+                "        return model_id\n",
+                '        finite_real("alpha", alpha)\n        return model_id\n',
             ),
         ],
     ),
@@ -190,7 +189,7 @@ FAULTS = (
         "arena.sentinel-rows-zero",
         "torch",
         "`boost_` adds +0.0 to rows without a model, which turns -0.0 into +0.0.",
-        [Patch("arena/torch_backend.py", "if not chains.live.all():", "if False:")],
+        [Patch("arena/torch_backend.py", "patches.append((~chains.live, bits[~chains.live]))", "pass")],
     ),
     Fault(
         "state-bound-off-by-one",
@@ -244,14 +243,14 @@ FAULTS = (
         "arena.fused-matches-dense",
         "torch",
         "`step` falls straight back to the root.",
-        [Patch("arena/torch_backend.py", "state = fails[state_offset + state]", "state = 0")],
+        [Patch("arena/row_loops.py", "state = fails[state_offset + state]", "state = 0")],
     ),
     Fault(
         "step-never-ends",
         "arena.fused-matches-dense",
         "torch",
         "`step` follows the root's failure link to itself for ever.",
-        [Patch("arena/torch_backend.py", "if state == 0:", "if state < 0:")],
+        [Patch("arena/row_loops.py", "if state == 0:", "if state < 0:")],
     ),
     Fault(
         "last-duplicate-wins",

@@ -35,14 +35,13 @@ FAULTS = (
         "art",
         "An inactive request counts as one more kind, so its call looks unmeasured.",
         [
-            Patch("planner/packing.py", "run.load(tp), (shape, tp))", "load, (shape, tp))"),
             Patch(
                 "planner/packing.py",
-                "    indices = tuple(sorted([",
-                "    load, nothing = run.load(tp), {Outputs(False, (), 0, False, False) for _ in inactive}\n"
-                "    load = load._replace(outputs=load.outputs | nothing)\n"
-                "    indices = tuple(sorted([",
-            ),
+                "        plans.append(Plan(",
+                "        nothing = {Outputs(False, (), 0, False, False) for _ in inactive}\n"
+                "        load = load._replace(outputs=load.outputs | nothing)\n"
+                "        plans.append(Plan(",
+            )
         ],
     ),
     Fault(
@@ -101,15 +100,15 @@ FAULTS = (
         ],
     ),
     Fault(
-        "shared-across-checkpoints",
+        "checkpoints-share-a-group",
         "planner.accounting-matches-oracle",
         "fitted",
-        "Prefixes are shared between groups.",
+        "All named checkpoints are packed as one.",
         [
             Patch(
-                "planner/packing.py",
-                "if before.group == row.group else 0",
-                "if before.group[1] == row.group[1] else 0",
+                "planner/intake.py",
+                "return checkpoint, grad_default",
+                'return checkpoint and "a", grad_default',
             )
         ],
     ),
@@ -125,7 +124,13 @@ FAULTS = (
         "planner.accounting-matches-oracle",
         "fitted",
         "The first token of a branch points at the row before it.",
-        [Patch("planner/packing.py", "path[shared - 1] if shared else -1", "start - 1 if shared else -1")],
+        [
+            Patch(
+                "planner/packing.py",
+                "rows[offset + shared - 1] if shared else -1",
+                "start - 1 if shared else -1",
+            )
+        ],
     ),
     Fault(
         "trust-ends-early",
@@ -182,8 +187,8 @@ FAULTS = (
         [
             Patch(
                 "planner/planner.py",
-                ".rows).load(self.tp))",
-                ".rows)._replace(shared=[0] * len(requests)).load(self.tp))",
+                "price(run.load(",
+                "price(run._replace(shared=[0] * len(run.rows)).load(",
             )
         ],
     ),
@@ -221,9 +226,20 @@ FAULTS = (
         "Inactive requests are lost when a call is split.",
         [
             Patch(
+                "planner/packing.py", "[] if plans else list(inactive)", "[] if runs[1:] else list(inactive)"
+            )
+        ],
+    ),
+    Fault(
+        "built-without-sharing",
+        "planner.wave-runs-as-priced",
+        "fitted",
+        "Chunks are priced with shared prefixes and built without.",
+        [
+            Patch(
                 "planner/admission.py",
-                "inactive if i == order[0] else ()",
-                "inactive if len(order) == 1 else ()",
+                "[chunks[i] for i in order]",
+                "[Run(chunks[i].rows, [0] * len(chunks[i].rows)) for i in order]",
             )
         ],
     ),

@@ -6,6 +6,7 @@ import sys
 from functools import reduce
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 
 def _import(name: str) -> ModuleType:
@@ -21,7 +22,7 @@ def _import(name: str) -> ModuleType:
     return module
 
 
-def call_factory(target: str) -> object:
+def call_factory(target: str) -> Any:
     module, _, attribute = target.rpartition(":")
     subject = reduce(getattr, attribute.split("."), _import(module))()  # pyright: ignore[reportCallIssue]
     if hasattr(subject, "new_arena"):

@@ -68,7 +68,7 @@ def _unquote_constexpr(kernels: Any) -> None:
         if type(kernel).__name__ == "InterpretedFunction":
             annotations = kernel.rewrite().__annotations__
             annotations.update(
-                {name: tl.constexpr for name, kind in annotations.items() if kind == "tl.constexpr"}
+                {name: tl.constexpr for name, kind in annotations.items() if "constexpr" in str(kind)}
             )
 
 

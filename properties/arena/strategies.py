@@ -40,6 +40,8 @@ _SHAPES = ("related",) * 13 + ("wide", "deep", "empty")
 # The interpreter gets few examples, so one tree in each is likely to reach all of a kernel's loops.
 _FRUGAL_SHAPES = ("related", "deep", "wide") + ("wide and deep",) * 5
 _LONGEST = 6
+# Above this, reading every row after every step would take seconds a case.
+_MAX_WATCHED_VOCAB = 5000
 _BITS = st.sampled_from([64, 32, 16, 8])
 _STRIDES = st.sampled_from([1, 2, 3, 2, 3, 2, 3])
 _FORMS = st.builds(
@@ -185,7 +187,9 @@ def histories(
         steps.append(draw(_adds(vocab_size, _FRUGAL_SHAPES)))
     eos_id = draw(st.sampled_from([None, *(_alphabet(vocab_size) * 3)[:3], *[None] * (not scope.frugal)]))
     form = draw(_FORMS) if forms else Form()
-    return History(vocab_size, tuple(steps), eos_id, form, watch=not scope.frugal)
+    return History(
+        vocab_size, tuple(steps), eos_id, form, watch=not scope.frugal and vocab_size <= _MAX_WATCHED_VOCAB
+    )
 
 
 def crowded_histories(scope: Scope) -> st.SearchStrategy[History]:

@@ -16,7 +16,7 @@ class _Scorer:
     def __init__(self, subject: ArenaSubject, phrases: PhraseList, vocab_size: int) -> None:
         self._arena = subject.new_arena(vocab_size, lambda: None, None)
         self._id = self._arena.add(subject.build(phrases, vocab_size).tree, 1.0)
-        self._states = {(): self._arena.root_state()}
+        self._states: dict[Tokens, int] = {(): self._arena.root_state()}
 
     def row(self, text: Tokens, eos_id: int | None = None) -> tuple[list[float], list[int]]:
         if text not in self._states:

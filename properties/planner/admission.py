@@ -1,5 +1,7 @@
 """Laws about admitting, splitting and refusing."""
 
+from dataclasses import replace
+
 from ...reference import Row, split_bytes
 from ..expect import expect, expect_equal
 from ..law import law
@@ -69,12 +71,14 @@ def _expect_sound_call(planner: Planner, mix: Mix, rows: list[Row]) -> None:
     calls,
 )
 def admitted_fits(subject: PlannerSubject, mix: Mix) -> None:
-    planner = taught(subject, mix)
-    _expect_sound_call(planner, mix, mix.with_idle(mix.rows, long=False))
-    if "waves" in subject.features:
-        items, available_bytes = mix.items(long=False), wave_budget(planner, mix)
-        waves, refusal = run_waves(planner, mix, items, available_bytes)
-        for wave in waves:
-            _expect_fits(f"required_bytes of the wave of items {list(wave.indices)}", wave, available_bytes)
-        held = [index for wave in waves for index in wave.indices]
-        expect_equal("items in the waves", expected=list(range(len(held if refusal else items))), actual=held)
+    _expect_sound_call(taught(subject, mix), mix, mix.with_idle(mix.rows, long=False))
+    if "waves" not in subject.features:
+        return
+    # Which layout a wave gets is `wave-runs-as-priced`'s concern.
+    planner = taught(subject, replace(mix, setup=replace(mix.setup, free_layout=False)))
+    items, available_bytes = mix.items(long=False), wave_budget(planner, mix)
+    waves, refusal = run_waves(planner, mix, items, available_bytes)
+    for wave in waves:
+        _expect_fits(f"required_bytes of the wave of items {list(wave.indices)}", wave, available_bytes)
+    held = [index for wave in waves for index in wave.indices]
+    expect_equal("items in the waves", expected=list(range(len(held if refusal else items))), actual=held)

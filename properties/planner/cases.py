@@ -109,7 +109,8 @@ class Budget:
     width: int = 1
 
     def __str__(self) -> str:
-        return f"budget: {self.descents} splits below the whole, {self.offset_bytes:+} bytes"
+        call = f"{self.descents} splits below the whole" if self.descents else "the whole call's cost"
+        return f"budget: {call}, or for waves the cost of {self.width} items; {self.offset_bytes:+} bytes"
 
 
 @dataclass(frozen=True)

@@ -131,13 +131,14 @@ def _splitting_mixes(scope: Scope) -> st.SearchStrategy[Mix]:
 
 
 @st.composite
-def boundary_mixes(draw: st.DrawFn, scope: Scope) -> Mix:
+def boundary_mixes(
+    draw: st.DrawFn,
+    scope: Scope,
+    edges: Sequence[str | None] = (None, "size", "size", "sharing", None),
+    steps: Sequence[int] = (0, 1, -1),
+) -> Mix:
     """Often a call of 8 times the first lesson's size or sharing, give or take one: there trust ends."""
-    mix = draw(observed_mixes(scope))
-    edge, step = (
-        draw(st.sampled_from([None, "size", "size", "sharing", None])),
-        draw(st.sampled_from([0, 1, -1])),
-    )
+    mix, edge, step = draw(observed_mixes(scope)), draw(st.sampled_from(edges)), draw(st.sampled_from(steps))
     if edge is None:
         return mix
     row = replace(mix.rows[0], tokens=mix.rows[0].tokens[:8])
@@ -153,7 +154,7 @@ def boundary_mixes(draw: st.DrawFn, scope: Scope) -> Mix:
 
 def _adding(base: _Strategy, **fields: st.SearchStrategy[object]) -> _Strategy:
     def strategy(scope: Scope) -> st.SearchStrategy[Mix]:
-        return st.builds(replace, base(scope), **fields)
+        return st.builds(lambda mix, **drawn: replace(mix, **drawn), base(scope), **fields)
 
     return strategy
 
@@ -206,7 +207,18 @@ def calls(scope: Scope) -> st.SearchStrategy[Mix]:
 
 
 def free_layout_mixes(scope: Scope) -> st.SearchStrategy[Mix]:
-    return st.builds(_with_setup, boundary_mixes(scope), free_layout=st.just(True))
+    edges = ("size", None, "size", "sharing", "size")
+    return st.builds(_with_setup, boundary_mixes(scope, edges, (0, 1, -1, -1)), free_layout=st.just(True))
+
+
+@st.composite
+def free_layout_waves(draw: st.DrawFn, scope: Scope) -> Mix:
+    """Items that are groups with a shared prompt, where sharing less is an option."""
+    mix = draw(boundary_mixes(scope, ("size", "size", "size", None), (1, 1, 0)))
+    repeats, item_size = draw(_WAVE_FIELDS["repeats"]), draw(st.sampled_from([len(mix.rows), 2]))
+    return replace(
+        _with_setup(mix, free_layout=True), budget=draw(_BUDGETS), repeats=repeats, item_size=item_size
+    )
 
 
 def growing_mixes(scope: Scope) -> st.SearchStrategy[Mix]:

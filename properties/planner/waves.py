@@ -1,12 +1,32 @@
-"""The law about several ranks."""
+"""Laws about waves, on one rank and on several."""
 
+from ...reference import split_bytes
 from ..expect import expect
 from ..law import law
 from ..trace import trace
-from .cases import Cluster
+from .cases import Cluster, Mix
 from .protocol import Planner, PlannerSubject, Refused
 from .run import run_waves, taught, teach, try_admit, wave_budget
-from .strategies import clusters
+from .strategies import clusters, free_layout_waves
+
+
+@law(
+    "planner.wave-runs-as-priced",
+    "Whatever layout a wave is given, it costs no more than was stated for it.",
+    Mix,
+    free_layout_waves,
+    needs=["waves"],
+    effort=0.6,
+)
+def wave_runs_as_priced(subject: PlannerSubject, mix: Mix) -> None:
+    planner = taught(subject, mix)
+    for wave in run_waves(planner, mix, mix.items(None), wave_budget(planner, mix)).waves:
+        what, built_bytes = (
+            f"required_bytes of the wave of items {list(wave.indices)}",
+            split_bytes(wave.prices),
+        )
+        covered = wave.required_bytes >= built_bytes
+        expect(covered, what, expected=f"at least the {built_bytes} built", actual=wave.required_bytes)
 
 
 @law(

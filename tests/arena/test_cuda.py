@@ -72,12 +72,12 @@ def test_changes_queued_behind_a_busy_device_keep_their_own_values():
     assert torch.cat(scores)[:, 1].tolist() == list(range(20))
 
 
-def test_moving_between_devices_fires_the_callback_once():
+def test_leaving_the_gpu_fires_the_callback_once_and_arriving_does_not():
     moves = []
     arena = BiasingArena(5, lambda: moves.append(arena.device.type))
     arena.add_model(BoostingTree.from_token_ids([[1]], 5))
     arena.cuda().to("cuda").cpu()
-    assert moves == ["cuda", "cpu"]
+    assert moves == ["cpu"]
     with pytest.raises(ValueError, match="states is on cuda"):
         arena.advance(torch.zeros(1, dtype=torch.int64, device="cuda"), torch.tensor([0]))
 

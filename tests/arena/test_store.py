@@ -154,7 +154,7 @@ def test_casts_and_idle_moves_change_nothing():
         arena.type(torch.float16)
     assert (rows_of(arena, 0, 4), moves) == (before, [])
     torch.nn.Sequential(arena).to("meta")
-    assert (arena.device.type, moves) == ("meta", [1])
+    assert (arena.device.type, moves) == ("meta", [])
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda arena: pickle.loads(pickle.dumps(arena))])

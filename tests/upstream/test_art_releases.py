@@ -24,7 +24,13 @@ ALWAYS_BROKEN = {
     "estimate-monotone",
 }
 BROKEN = {
-    "0.5.20": {*ALWAYS_BROKEN, "inactive-length-free", "inactive-calibration-free", "lower-bound-sound"},
+    "0.5.20": {
+        *ALWAYS_BROKEN,
+        "inactive-length-free",
+        "inactive-calibration-free",
+        "lower-bound-sound",
+        "wave-runs-as-priced",
+    },
     "0.5.21": {*ALWAYS_BROKEN, "all-active-identical"},
     "0.5.23": {*ALWAYS_BROKEN, "all-active-identical"},
 }
