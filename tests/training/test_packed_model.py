@@ -1,6 +1,7 @@
 """Packed outputs and gradients against each request run alone through the model's own forward."""
 
 import copy
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -231,3 +232,9 @@ def test_models_that_packing_would_change_are_refused(make_model):
     dropping = PackedModel(make_model(attention_dropout=0.1).train())
     with pytest.raises(ValueError, match="attention dropout"):
         dropping(Planner(dropping.shape).plan([Request([1], [2])]))
+
+
+def test_without_transformers_the_error_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    with pytest.raises(ImportError, match=r"bystander\[transformers\]"):
+        PackedModel(torch.nn.Linear(2, 2))
