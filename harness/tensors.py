@@ -1,5 +1,6 @@
 """Meets the `Arena` protocol for any object with NeMo's or `BiasingArena`'s tensor interface."""
 
+import gc
 import io
 from array import array
 from collections.abc import Callable, Sequence
@@ -103,6 +104,7 @@ class TensorArena:
     def capture(self, batch_size: int, eos_id: int | None) -> Callable[[Batch], Table]:
         inputs = self._inputs(Batch([0] * batch_size, [-1] * batch_size))
         self.arena.advance(*inputs, eos_id=eos_id)  # A kernel cannot be compiled during capture.
+        gc.collect()  # An older graph that was freed during the capture would invalidate it.
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
             outputs = self.arena.advance(*inputs, eos_id=eos_id)

@@ -43,6 +43,10 @@ def hang_seconds(backend: Backend, settings: Settings) -> float:
     return settings.hang_seconds or backend.hang_seconds * scale
 
 
+def _hung(outcome: Outcome) -> bool:
+    return outcome.failure is not None and outcome.failure.kind == "hang"
+
+
 class _Judge:
     def __init__(self, job: Job, process: SubjectProcess, result: Result) -> None:
         self._law = LAWS[job.law]
@@ -58,6 +62,8 @@ class _Judge:
         outcome = self._process.call("check", law.id, case, hang_seconds=limit)
         if outcome.failure and outcome.failure.kind == "exception" and self._process.backend.name == "cuda":
             self._process.close()  # A CUDA error sticks to its process.
+        if shrinking and self.first and self.first.failure.kind != "hang" and _hung(outcome):
+            return Outcome()  # It may only be slow, and a wrong value is the clearer finding.
         return outcome
 
     def _owner_is_broken(self, deferral: Deferral, case: Any, shrinking: bool) -> bool:

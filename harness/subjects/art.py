@@ -23,6 +23,11 @@ _PROFILE_FIELDS = (
 )
 
 
+def _answers(row: Row, request: Any, output: Any) -> bool:
+    """A request counts as held only if the output in its place is its own."""
+    return output is not None and output.hidden_states is (request if row.active else None)
+
+
 class _Planner:
     def __init__(self, art: Art, setup: Setup) -> None:
         self.art = art
@@ -103,18 +108,27 @@ class _Planner:
         return None if found is None else Profile(*(getattr(found, name) for name in _PROFILE_FIELDS))
 
     def admit(self, rows: Sequence[Row], available_bytes: int) -> Admission:
+        requests = self.requests(rows)
         with self.calling(available_bytes):
-            outputs = self.rank.dp_rank_forward(self.requests(rows))
+            outputs = self.rank.dp_rank_forward(requests)
         telemetry = self.rank.last_forward_telemetry()
-        answered = {index for index, output in enumerate(outputs) if output is not None}
+        answered = {
+            i for i, triple in enumerate(zip(rows, requests, outputs, strict=False)) if _answers(*triple)
+        }
         chunks = [[i for i in chunk if i in answered] for chunk in telemetry["subforward_request_indices"]]
         return Admission(chunks, self._take_executed_prices(), telemetry["predicted_peak_bytes"])
 
     def waves(self, items: Sequence[Sequence[Row]], available_bytes: int) -> Iterator[Wave]:
+        inputs = [self.requests(item) for item in items]
         with self.calling(available_bytes):
-            for batch in self.rank.forward_micro_batches([self.requests(item) for item in items]):
+            for batch in self.rank.forward_micro_batches(inputs):
                 stats, prices = batch.stats, self._take_executed_prices()
-                yield Wave(batch.indices, prices, stats.estimated_required_bytes, stats.logical_tokens)
+                answered = [
+                    index
+                    for index, outputs in zip(batch.indices, batch.outputs, strict=False)
+                    if index >= len(items) or all(map(_answers, items[index], inputs[index], outputs))
+                ]
+                yield Wave(answered, prices, stats.estimated_required_bytes, stats.logical_tokens)
 
 
 class ArtPlanner:

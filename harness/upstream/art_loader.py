@@ -65,7 +65,10 @@ class Art:
     def rank(
         self, model: Model, *, checkpoints: tuple[str, ...] = (), one_layer_recompute: bool = False
     ) -> Any:
-        """A fresh rank. Set its `available_bytes`; the plans that it would have run gather in `executed`."""
+        """A fresh rank. Set its `available_bytes`; the plans that it would have run gather in `executed`.
+
+        An output's `hidden_states` is the request that it answers, or None if nothing ran for it.
+        """
         package = self._package
         topology = SimpleNamespace(dp=1, tp=model.tp, cp=1, pp=1)
 
@@ -83,7 +86,13 @@ class Art:
 
             def _execute_flat_plan(self, plan: Any) -> list[Any]:
                 self.executed.append(plan)
-                return [package.ForwardOutput(None, None, None, None, *meta) for meta in plan.output_metadata]
+                ran = {
+                    i: item.request
+                    for g in plan.groups
+                    for i, item in zip(g.request_indices, g.items, strict=True)
+                }
+                metadata = enumerate(plan.output_metadata)
+                return [package.ForwardOutput(None, None, None, ran.get(i), *meta) for i, meta in metadata]
 
         rank = Rank()
         rank._checkpoint_slots.update({name: package._impl._CheckpointSlot() for name in checkpoints})

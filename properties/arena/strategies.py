@@ -127,7 +127,7 @@ def _scored(draw: st.DrawFn, phrases: Sequence[Tokens], mixed_scores: bool) -> P
 @st.composite
 def _adds(draw: st.DrawFn, vocab_size: int, shapes: tuple[str, ...] = _SHAPES) -> Add:
     alphabet = _alphabet(vocab_size)
-    phrases, shape = draw(_related_phrases(alphabet, 4)), draw(st.sampled_from(shapes))
+    phrases, shape = draw(_related_phrases(alphabet, 4, draw(_SOMETIMES))), draw(st.sampled_from(shapes))
     if "wide" in shape:
         # More children than a kernel takes in one block, at the root and below it.
         tokens = range(vocab_size)[-140:]

@@ -48,11 +48,6 @@ def _expect_sound_call(planner: Planner, mix: Mix, rows: list[Row]) -> None:
         what = f"chunks of a call of {whole.required_bytes} bytes within {available_bytes}"
         expect_equal(what, expected=1, actual=chunks)
     if isinstance(outcome, Refused):
-        # The search is bounded, but it does end with one request to a chunk.
-        if not mix.setup.free_layout and not mix.idle:
-            singly_bytes = split_bytes([planner.price([row]) for row in rows])
-            what = f"a refused call's cost at one request to a chunk, within {available_bytes}"
-            expect(singly_bytes > available_bytes, what, expected="more than the budget", actual=singly_bytes)
         return
     _expect_fits("required_bytes of the admission", outcome, available_bytes)
     held = sorted(index for chunk in outcome.chunks for index in chunk)
@@ -72,10 +67,15 @@ def _expect_sound_call(planner: Planner, mix: Mix, rows: list[Row]) -> None:
 )
 def admitted_fits(subject: PlannerSubject, mix: Mix) -> None:
     _expect_sound_call(taught(subject, mix), mix, mix.with_idle(mix.rows, long=False))
-    if "waves" not in subject.features:
-        return
     # Which layout a wave gets is `wave-runs-as-priced`'s concern.
     planner = taught(subject, replace(mix, setup=replace(mix.setup, free_layout=False)))
+    # The search is bounded, but it does end with one request to a chunk.
+    singly_bytes = split_bytes([planner.price([row]) for row in mix.rows])
+    outcome = try_admit(planner, mix.rows, singly_bytes)
+    what = f"a call within the {singly_bytes} bytes that it needs at one request to a chunk"
+    expect(not isinstance(outcome, Refused), what, expected="admission", actual=verdict(outcome))
+    if "waves" not in subject.features:
+        return
     items, available_bytes = mix.items(long=False), wave_budget(planner, mix)
     waves, refusal = run_waves(planner, mix, items, available_bytes)
     for wave in waves:

@@ -104,7 +104,7 @@ def _lesson(draw: st.DrawFn, model: Model, rows: Sequence[Row], splitting: bool 
         which
     ]
     cut = draw(st.sampled_from([None, 1, 2, 8, None]))
-    taught = tuple(replace(row, tokens=row.tokens[:cut]) for row in chosen)
+    taught = tuple(replace(row, tokens=row.tokens[:cut]) for row in chosen[:: draw(st.sampled_from([1, -1]))])
     plan, rate, share = account(model, taught), draw(_RATES), draw(_KEPT_SHARES)
     if splitting:
         rate, share = max(rate, 80), min(share or 0.0, 0.3)
@@ -202,7 +202,8 @@ def _with_setup(mix: Mix, **changes: bool) -> Mix:
 
 
 def calls(scope: Scope) -> st.SearchStrategy[Mix]:
-    base = _adding(mixes, budget=_BUDGETS, **_WAVE_FIELDS)(scope)
+    either = _adding(lambda s: active_mixes(s) | _splitting_mixes(s), idle=_ANY_IDLE)
+    base = _adding(either, budget=_BUDGETS, **_WAVE_FIELDS)(scope)
     return st.builds(_with_setup, base, free_layout=_SOMETIMES)
 
 
