@@ -90,5 +90,8 @@ def save_case(result: Result, folder: Path) -> None:
     head = {"format": FORMAT, "law": result.law, "subject": result.subject, "steps": case_lines(result)}
     # The case goes on one line: indented, a list of tokens would take a line for each.
     text = json.dumps(head, indent=1).removesuffix("\n}")
-    write_text(path, f'{text},\n "case": {json.dumps(result.counterexample)}\n}}\n')
-    result.case = str(path)
+    try:
+        write_text(path, f'{text},\n "case": {json.dumps(result.counterexample)}\n}}\n')
+        result.case = str(path)
+    except CannotRun as error:
+        result.note = f"the case was not saved: {error}"  # The finding itself must not be lost.

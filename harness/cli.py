@@ -4,6 +4,7 @@ import os
 import random
 import signal
 import sys
+import traceback
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from enum import StrEnum
@@ -285,6 +286,10 @@ def main() -> None:
         app(prog_name="bystander")
     except (CannotRun, OSError) as error:
         print(f"bystander: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2)
+    except Exception:
+        # Python's own exit code would be 1, which says that a law is broken.
+        traceback.print_exc()
         sys.exit(2)
     finally:
         _stop_children()

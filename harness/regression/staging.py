@@ -26,56 +26,68 @@ _SOURCE_FOLDERS = ("src", "lib", "python")
 
 @dataclass(frozen=True)
 class Suite:
-    """Today's tests. `files` are the tests and what supports them, relative to `home`."""
+    """Today's tests. `paths` are those that the user named, relative to `home`."""
 
     home: Path
-    arguments: tuple[str, ...]
-    files: frozenset[Path]
+    paths: tuple[Path, ...]
+    selectors: tuple[str, ...]
+    """For each path, pytest's `::name` or nothing."""
+    within_project: bool
+    """If not, the tests have a folder of their own, directly under `home`."""
+
+    def claims(self, file: Path) -> bool:
+        """Whether this is a file of the tests. A module such as `ab_test.py` elsewhere is source."""
+        if not self.within_project:
+            return file.is_relative_to(self.paths[0].parts[0])
+        if file.name == "conftest.py" or file in self.paths or str(file) in _SETTINGS:
+            return True
+        given = any(map(file.is_relative_to, self.paths))
+        for folder in file.parents:
+            near = given or folder.parent == Path() or any(path.is_relative_to(folder) for path in self.paths)
+            if folder.name in _TEST_FOLDERS and near:
+                return True
+        return (
+            given and file.suffix == ".py" and (file.stem.startswith("test_") or file.stem.endswith("_test"))
+        )
+
+    def files(self) -> Iterator[Path]:
+        start = Path() if self.within_project else Path(self.paths[0].parts[0])
+        return (start / file for file in _walk(self.home / start) if self.claims(start / file))
+
+    def neighbours(self) -> Iterator[Path]:
+        """What lies beside the tests in a folder such as `checks/`. It may be their support, or source."""
+        for path in self.paths:
+            folder = path if (self.home / path).is_dir() else path.parent
+            packaged = any((self.home / folder).rglob("__init__.py"))
+            if folder != Path() and folder.name not in _SOURCE_FOLDERS and not packaged:
+                yield from (folder / file for file in _walk(self.home / folder))
 
 
 def _walk(root: Path) -> Iterator[Path]:
-    """The files under `root`, relative to it, less version control, caches and virtual environments."""
+    """The files and links under `root`, relative to it, less version control, caches and environments."""
     for folder, children, files in os.walk(root):
         skipped = [name for name in children if name in (".git", "__pycache__", "node_modules")]
         skipped += [name for name in children if Path(folder, name, "pyvenv.cfg").exists()]
         children[:] = [name for name in children if name not in skipped]
-        yield from (Path(folder, name).relative_to(root) for name in files if name != ".git")
-
-
-def is_test_file(path: Path) -> bool:
-    named = path.suffix == ".py" and (path.stem.startswith("test_") or path.stem.endswith("_test"))
-    return named or path.name == "conftest.py" or bool(_TEST_FOLDERS & set(path.parts[:-1]))
-
-
-def _holds_only_tests(home: Path, folder: Path) -> bool:
-    """A folder such as `checks/`: not the project's root, not a source folder, and with no package inside."""
-    return folder != home and folder.name not in _SOURCE_FOLDERS and not any(folder.rglob("__init__.py"))
+        links = [name for name in children if Path(folder, name).is_symlink()]
+        yield from (Path(folder, name).relative_to(root) for name in (*files, *links) if name != ".git")
 
 
 def find_suite(paths: Sequence[str], trees: Sequence[Tree]) -> Suite:
     """`paths` may end in pytest's `::name`. They are looked for here, then in each source's checkout."""
     checkouts = [tree.checkout for tree in trees if tree.checkout]
-    found: list[tuple[Path, str]] = []
+    found, selectors = list[Path](), list[str]()
     for given in paths:
         file, marker, selector = given.partition("::")
         path = next((p.resolve() for base in (Path(), *checkouts) if (p := base / file).exists()), None)
         if path is None:
             raise CannotRun(f"there are no tests at {file!r}")
-        found.append((path, marker + selector))
-    folders = [path if path.is_dir() else path.parent for path, _ in found]
-    common = Path(os.path.commonpath(folders))
-    homes = (*checkouts, git.top_level(common))
-    home = next((h for h in homes if h and common.is_relative_to(h)), None)
-    outside = home is None
-    home = home or common.parent
-    support = [folder.relative_to(home) for folder in folders if outside or _holds_only_tests(home, folder)]
-    listed = (common.relative_to(home) / file for file in _walk(common)) if outside else _walk(home)
-    files = {file for file in listed if is_test_file(file) or any(map(file.is_relative_to, support))}
-    files |= {path.relative_to(home) for path, _ in found if path.is_file()}
-    files |= {Path(name) for name in _SETTINGS if (home / name).is_file()}
-    return Suite(
-        home, tuple(f"{path.relative_to(home)}{selector}" for path, selector in found), frozenset(files)
-    )
+        found.append(path)
+        selectors.append(marker + selector)
+    common = Path(os.path.commonpath([path if path.is_dir() else path.parent for path in found]))
+    project = next((h for h in (*checkouts, git.top_level(common)) if h and common.is_relative_to(h)), None)
+    home = project or common.parent
+    return Suite(home, tuple(path.relative_to(home) for path in found), tuple(selectors), project is not None)
 
 
 def _copy(source: Path, target: Path) -> None:
@@ -98,15 +110,15 @@ def _carry_generated_modules(tree: Tree) -> None:
 
 def stage(tree: Tree, suite: Suite, cleanup: ExitStack) -> Path:
     """The folder to run pytest in. The user's own folders are only read."""
-    if tree.root == suite.home:
+    if tree.root == suite.home and suite.within_project:
         return tree.root
     if tree.checkout not in (None, tree.root):
         _carry_generated_modules(tree)
     root = scratch_folder(cleanup) / "tree"
     for file in _walk(tree.root):
-        if not is_test_file(file):
+        if not suite.claims(file):
             _copy(tree.root / file, root / file)
-    for file in suite.files:
+    for file in {*suite.files(), *(file for file in suite.neighbours() if not (root / file).exists())}:
         _copy(suite.home / file, root / file)
     return root
 

@@ -163,6 +163,11 @@ def _show_trials(tests: Trials) -> None:
             style="yellow",
         )
         say(*(f"{trial.test}: {trial.old.detail}" for trial in apart), indent=2)
+    if tests.old.files == tests.new.files and any(trial.verdict == "fixed" for trial in tests.trials):
+        say(
+            "The imported files are the same on both sides: the change is in data, or a test is flaky.",
+            style="yellow",
+        )
     say(tests.summary())
 
 

@@ -53,8 +53,8 @@ def head_of(folder: Path) -> str | None:
 
 def export(folder: Path, commit: str, scratch: Path) -> Path:
     """Write out `folder` as it was at `commit`. Unlike `git archive`, this keeps `export-ignore` files."""
-    tree, prefix = scratch / "tree", git(folder, "rev-parse", "--show-prefix")
-    tree.mkdir()
+    tree, prefix = scratch / "work" / folder.name, git(folder, "rev-parse", "--show-prefix")
+    tree.mkdir(parents=True)
     private = {
         "GIT_DIR": git(folder, "rev-parse", "--absolute-git-dir"),
         "GIT_INDEX_FILE": str(scratch / "index"),

@@ -5,6 +5,7 @@ import tempfile
 from contextlib import ExitStack
 from dataclasses import dataclass
 from email import message_from_bytes
+from os.path import expanduser
 from pathlib import Path
 
 from ..errors import CannotRun
@@ -31,7 +32,7 @@ def scratch_folder(cleanup: ExitStack) -> Path:
 def split_revision(name: str) -> tuple[Path, str] | None:
     """Folder and revision may both hold an @, so take the longest folder that exists."""
     cuts = [index for index, letter in enumerate(name) if letter == "@"]
-    splits = ((Path(name[:cut] or ".").expanduser(), name[cut + 1 :]) for cut in reversed(cuts))
+    splits = ((Path(expanduser(name[:cut] or ".")), name[cut + 1 :]) for cut in reversed(cuts))
     return next(((folder.resolve(), revision) for folder, revision in splits if folder.is_dir()), None)
 
 
@@ -47,7 +48,7 @@ def _from_wheel(wheel: Path) -> Tree:
 
 def find_tree(name: str, cleanup: ExitStack) -> Tree:
     """A revision is written to a temporary folder, which lasts as long as `cleanup`."""
-    path = Path(name).expanduser()
+    path = Path(expanduser(name))
     if name and path.is_dir():
         return Tree(path.resolve(), _version_in(path), git.head_of(path), checkout=path.resolve())
     if path.is_file():

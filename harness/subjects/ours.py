@@ -14,7 +14,6 @@ import torch
 from ...properties import Admission, Built, Full, PhraseList, Plan, Refused, Setup, Wave
 from ...reference import Price, Profile, Row
 from ...reference.planner.accounting import Group
-from ..errors import Unavailable
 from ..tensors import TensorArena
 from ..upstream.importing import claim_package
 from .devices import kernel_features, poison_new_tensors, prepare_device
@@ -27,12 +26,9 @@ _PACKAGE = "bystander_subject"
 _RANK_TIMEOUT = timedelta(seconds=5)
 
 
-def _accelerated(package: Path, name: str) -> Any:
+def _accelerated(package: Path) -> Any:
     claim_package(_PACKAGE, package.parent)
-    module = importlib.import_module(f"{_PACKAGE}.{package.name}")
-    if not hasattr(module, name):
-        raise Unavailable(f"this revision has no {name}")
-    return module
+    return importlib.import_module(f"{_PACKAGE}.{package.name}")
 
 
 class _Arena(TensorArena):
@@ -62,7 +58,7 @@ class OurArena:
     def __init__(self, package: Path, backend: str) -> None:
         self._device = prepare_device(backend)
         self._use_triton = backend != "torch"
-        self._code = _accelerated(package, "BiasingArena")
+        self._code = _accelerated(package)
         storage = {"layout", "addresses", "compact", "reserve", "state-dict", "limit", "finite-alpha"}
         self.features = kernel_features(backend) | storage | {"fused", "eos", "narrow-ints"}
         poison_new_tensors()
@@ -163,7 +159,7 @@ def _price(cost: Any) -> Price:
 
 class OurPlanner:
     def __init__(self, package: Path, backend: str) -> None:
-        self._code = _accelerated(package, "Planner")
+        self._code = _accelerated(package)
         self._pricing = backend
         features = {"waves": True, "lower-bound": True, "art-pricing": backend == "art"}
         features["ranks"] = torch.distributed.is_available() and torch.distributed.is_gloo_available()

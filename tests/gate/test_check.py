@@ -107,6 +107,14 @@ def test_a_subjects_text_stays_text_in_every_report(bystander, own_store, here):
     assert "hard states reached" in markdown
 
 
+def test_a_case_that_cannot_be_saved_is_still_reported(report, here):
+    (here / "a file").touch()
+    arguments = ("fault:has-models-sticks", "--law", "*has-models", "--cases", "a file/cases")
+    (result,) = report("check", *arguments, expect=1)["results"]
+    assert (result["status"], result["case"]) == ("broken", None)
+    assert result["note"].startswith("the case was not saved: cannot write")
+
+
 def test_laws_lists_every_law(bystander):
     output = bystander("laws", expect=0)
     assert all(law.id in output and law.sentence in output for law in LAWS.values())
@@ -117,6 +125,8 @@ def test_laws_lists_every_law(bystander):
     [
         ("check --law arena.offset-non-negative", f"Did you mean {OFFSETS}?"),
         ("check 'no such folder'", "there is no folder 'no such folder'"),
+        ("check '~nobody-here/x'", "there is no folder"),
+        ("control --old . --new builtin --tests .", "--tests needs a folder"),
         ("check .", ". does not hold code that the gate knows"),
         ("check fault:negative-offset", "Did you mean negative-offsets?"),
         ("check nemo-toolkit==latest", "'latest' is not a release number"),

@@ -34,7 +34,7 @@ def test_uncommitted_fix_and_tests_from_the_command_line(bystander, repository):
             "calc/extra.py": "",
             "tests/test_calc.py": TESTS,
             "tests/test_extra.py": "import calc.extra\ndef test_extra(): pass",
-            "pytest.ini": "[pytest]\naddopts = -x -n 2",
+            "pytest.ini": "[pytest]\naddopts = -x -n 2 --ff",
         }
     )
     status = repository.git("status", "--porcelain", "--untracked-files=all")
@@ -104,18 +104,55 @@ def test_spin(): calc.spin()
 def test_die(): calc.die()
 def test_attribute(): calc.added()
 def test_import(): from calc import added
+def test_patch(monkeypatch): monkeypatch.setattr(calc, "added", None)
+def test_mock():
+    with __import__("unittest.mock").mock.patch("calc.added"): pass
+def test_data(): open("data.txt").close()
+def test_skipped(): calc.KEPT == 1 or __import__("pytest").skip()
 def test_kept(): assert calc.KEPT == 1
 def test_never(): assert calc.KEPT == 3
 """
-    repository.write({"calc.py": "spin = die = added = list\nKEPT = 2", "tests/test_calc.py": tests})
+    repository.write(
+        {"calc.py": "spin = die = added = list\nKEPT = 2", "tests/test_calc.py": tests, "data.txt": ""}
+    )
     assert verdicts(seconds=1) == {
         "test_spin": "fixed",
         "test_die": "fixed",
         "test_attribute": "no proof",
         "test_import": "no proof",
+        "test_patch": "no proof",
+        "test_mock": "no proof",
+        "test_data": "no proof",
+        "test_skipped": "regressed",
         "test_kept": "regressed",
         "test_never": "still broken",
     }
+
+
+def test_hangs_in_a_teardown_and_in_an_import_hide_no_other_test(verdicts, repository):
+    repository.commit({"calc.py": OLD + "close = list", "slow.py": "while True: pass"})
+    teardown = "import calc\ndef test_close(request): request.addfinalizer(calc.close)"
+    repository.write(
+        {
+            "calc.py": NEW + "def close():\n    while True: pass",
+            "slow.py": "",
+            "tests/test_a.py": teardown,
+            "tests/test_b.py": "import slow\ndef test_slow(): pass",
+            "tests/test_c.py": TESTS,
+        }
+    )
+    expected = {"test_close": "regressed", "test_slow": "no proof", "test_two": "held", "test_three": "fixed"}
+    assert verdicts(seconds=0.6) == expected
+
+
+@pytest.mark.parametrize(
+    ("source", "tests"), [("acme/calc.py", "acme/test_calc.py"), ("acme/ab_test.py", "tests/test_calc.py")]
+)
+def test_source_beside_the_tests_or_named_like_them_is_source(verdicts, repository, source, tests):
+    repository.commit({source: OLD})
+    module = source.removesuffix(".py").replace("/", ".")
+    repository.write({source: NEW, tests: TESTS.replace("import calc", f"import {module} as calc")})
+    assert verdicts(f"a repo/{tests.partition('/')[0]}") == {"test_two": "held", "test_three": "fixed"}
 
 
 def test_a_conftest_that_the_old_source_cannot_load_is_no_proof(verdicts, repository):
@@ -138,6 +175,7 @@ def test_tests_outside_two_plain_folders(verdicts, here):
     [
         ("def test_nothing(): pass", "the tests imported no file of a repo@HEAD"),
         ("", "pytest found no test"),
+        ("import no_such_dependency", "no test can be imported on either source"),
         (
             "import importlib.util as u, sys\ns = u.spec_from_file_location('calc', {!r})\n"
             "sys.modules['calc'] = m = u.module_from_spec(s)\ndef test_it(): pass",

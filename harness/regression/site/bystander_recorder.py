@@ -4,6 +4,7 @@ import faulthandler
 import json
 import os
 import sys
+import traceback
 from collections.abc import Generator
 from pathlib import Path
 from types import ModuleType
@@ -12,6 +13,10 @@ import pytest
 
 ORDERS = json.loads(os.environ["BYSTANDER_CONTROL"])
 LOG = Path(ORDERS["logs"], "tests.jsonl")
+LAST_EVENTS = {id: event for id, event, _ in map(json.loads, LOG.read_text("utf-8").splitlines())}
+# Importing a large library takes longer than a short limit for one test.
+IMPORT_SECONDS = 5 * ORDERS["test_seconds"]
+STDERR = os.dup(2)
 
 
 def _record(test: str, outcome: str, detail: str = "") -> None:
@@ -19,20 +24,61 @@ def _record(test: str, outcome: str, detail: str = "") -> None:
         log.write(json.dumps([test, outcome, detail[:500]]) + "\n")
 
 
+def _lacks(error: BaseException) -> bool:
+    if isinstance(error, FileNotFoundError) and isinstance(error.filename, str):
+        path = Path(os.path.abspath(error.filename))
+        return (
+            path.is_relative_to(ORDERS["root"])
+            and (ORDERS["home"] / path.relative_to(ORDERS["root"])).exists()
+        )
+    if isinstance(error, AttributeError):
+        innermost = traceback.extract_tb(error.__traceback__)[-1].filename
+        return isinstance(error.obj, ModuleType) or innermost.endswith(("mock.py", "monkeypatch.py"))
+    return isinstance(error, ImportError)
+
+
 def _is_import_failure(error: BaseException | None) -> bool:
-    """A name that the source lacks says nothing about its behaviour, however the test asks for it."""
-    while error is not None:
-        lacking = isinstance(error, AttributeError) and isinstance(error.obj, ModuleType)
-        if lacking or isinstance(error, ImportError):
-            return True
-        error = error.__cause__
-    return False
+    """A name or a file that only today's tree has says nothing of behaviour, however a test asks for it."""
+    return error is not None and (_lacks(error) or _is_import_failure(error.__cause__))
+
+
+def _begin(id: str, activity: str, seconds: float) -> None:
+    _record(id, activity)
+    faulthandler.dump_traceback_later(seconds, exit=True, file=STDERR)
+
+
+def _end(id: str) -> None:
+    faulthandler.cancel_dump_traceback_later()
+    _record(id, "ended")
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_load_initial_conftests() -> Generator[None, None, None]:
+    _begin("", "importing", IMPORT_SECONDS)
+    try:
+        return (yield)
+    finally:
+        _end("")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(
+    collector: pytest.Collector,
+) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+    if not isinstance(collector, pytest.Module):
+        return (yield)
+    if LAST_EVENTS.get(collector.nodeid) == "importing":
+        collector.collect = list  # It hung in an earlier process, and would again.
+        return (yield)
+    _begin(collector.nodeid, "importing", IMPORT_SECONDS)
+    report = yield
+    _end(collector.nodeid)
+    return report
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
-    done = {json.loads(line)[0] for line in LOG.read_text("utf-8").splitlines()}
-    items[:] = [item for item in items if item.nodeid not in done]
+    items[:] = [item for item in items if item.nodeid not in LAST_EVENTS]
     # A test may end the process before the exit handler can run.
     sys.modules["sitecustomize"].log_modules()
 
@@ -47,8 +93,14 @@ def pytest_collectreport(report: pytest.CollectReport) -> None:
 
 
 def pytest_runtest_logstart(nodeid: str) -> None:
-    _record(nodeid, "started")
-    faulthandler.dump_traceback_later(ORDERS["test_seconds"], exit=True, file=2)
+    _begin(nodeid, "running", ORDERS["test_seconds"])
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_exception_interact(node: pytest.Item | pytest.Collector) -> None:
+    """pytest stops the timer at a failure, and the teardown is still to come."""
+    if isinstance(node, pytest.Item):
+        faulthandler.dump_traceback_later(ORDERS["test_seconds"], exit=True, file=STDERR)
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -65,5 +117,5 @@ def pytest_runtest_makereport(
     return report
 
 
-def pytest_runtest_logfinish() -> None:
-    faulthandler.cancel_dump_traceback_later()
+def pytest_runtest_logfinish(nodeid: str) -> None:
+    _end(nodeid)

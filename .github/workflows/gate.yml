@@ -1,0 +1,60 @@
+name: Gate
+
+on:
+  pull_request:
+    types: [opened, synchronize, reopened, labeled, unlabeled]
+  push:
+    branches: [main]
+
+permissions:
+  contents: read
+
+concurrency:
+  group: gate-${{ github.ref }}
+  cancel-in-progress: true
+
+jobs:
+  laws:
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+          cache: pip
+      - run: make .venv/ready
+      - name: Check the laws
+        run: >-
+          .venv/bin/bystander check --corpus tests/corpus
+          --markdown "$GITHUB_STEP_SUMMARY" --json .bystander/report.json --junit .bystander/junit.xml
+      - name: Compare with the base branch
+        if: ${{ !cancelled() && github.event_name == 'pull_request' }}
+        # The label is how a pull request says that it changes results on purpose.
+        continue-on-error: ${{ contains(github.event.pull_request.labels.*.name, 'changes-results') }}
+        env:
+          BASE: ${{ github.event.pull_request.base.sha }}
+        run: .venv/bin/bystander diff ".@$BASE" .
+      - uses: actions/upload-artifact@v4
+        if: failure()
+        with:
+          name: cases
+          path: .bystander
+          include-hidden-files: true
+
+  tests:
+    runs-on: ubuntu-latest
+    timeout-minutes: 45
+    strategy:
+      fail-fast: false
+      matrix:
+        python: ["3.11", "3.12"]
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: ${{ matrix.python }}
+          cache: pip
+      - run: .ci/run

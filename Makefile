@@ -1,0 +1,32 @@
+PYTHON ?= python3
+# The release that CI tests. Any from 2.11 on will do: make check TORCH=torch
+TORCH ?= torch==2.13.0
+
+.PHONY: check test lint test-download test-nemo
+
+check: .venv/ready
+	.venv/bin/bystander check
+
+test: .venv/ready
+	.venv/bin/pytest -n auto
+
+lint: .venv/ready
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/pyright
+
+test-download: .venv/ready
+	.venv/bin/pytest -n auto --download -m "download and not nemo"
+
+test-nemo: .venv-nemo/ready
+	.venv-nemo/bin/pytest --download -m nemo tests/decoders/test_nemo.py
+
+# NeMo pins much of the same ground as the development tools, so it gets an environment of its own.
+.venv/ready: REQUIREMENTS = -e '.[dev]'
+.venv-nemo/ready: REQUIREMENTS = -e . 'nemo-toolkit[asr]==3.0.0'
+.venv/ready .venv-nemo/ready: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --upgrade pip
+	$(@D)/bin/python -m pip install --quiet '$(TORCH)'
+	$(@D)/bin/python -m pip install --quiet $(REQUIREMENTS)
+	touch $@

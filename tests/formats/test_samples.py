@@ -1,0 +1,72 @@
+"""What users stored with a release must open whole in every later one. The samples are never edited."""
+
+import json
+from pathlib import Path
+
+import pytest
+import torch
+
+from bystander.accelerated import BiasingArena, ModelShape, Planner, Request
+from bystander.harness.cases import decode, encode, read_case
+from bystander.harness.known import read_known
+from bystander.properties import LAWS
+from bystander.reference import Tree, score_row
+
+HERE = Path(__file__).parent
+
+
+def within(stored, today):
+    """Every stored field is still there, with the same value. New fields may have been added."""
+    if isinstance(stored, dict):
+        return all(key in today and within(value, today[key]) for key, value in stored.items())
+    if isinstance(stored, list):
+        return len(stored) == len(today) and all(map(within, stored, today))
+    return stored == today
+
+
+@pytest.mark.parametrize("path", sorted(HERE.glob("case-*.json")), ids=lambda path: path.name)
+def test_case_files(path):
+    saved = read_case(path)
+    assert within(saved.case, encode(decode(saved.law.case_type, saved.case)))
+
+
+def test_a_report_keeps_its_fields(report):
+    stored = json.loads((HERE / "report-1.json").read_text())
+    (result,) = stored["results"]
+    today = report("check", result["subject"], "--law", result["law"], "--seed", stored["seed"], expect=1)
+    for old, new in ((stored, today), *((stored[key][0], today[key][0]) for key in ("subjects", "results"))):
+        assert old.keys() <= new.keys()
+    assert result["failure"].keys() <= today["results"][0]["failure"].keys()
+    assert (today["format"], today["results"][0]["status"]) == (1, "broken")
+    assert decode(LAWS[result["law"]].case_type, result["counterexample"]).lines()[1:] == ["1. add [0]"]
+
+
+def test_known_list():
+    assert [(entry.law, entry.backend, entry.subject) for entry in read_known(HERE / "known-1.txt")] == [
+        ("arena.has-models", None, "*"),
+        ("planner.order-free", "art", "my fork*"),
+    ]
+
+
+def test_arena_state_dict():
+    arena = BiasingArena(5)
+    arena.load_state_dict(torch.load(HERE / "arena-1.pt", weights_only=True))
+    assert [slot.live for slot in arena.layout().slots][:3] == [False, True, True]
+    trees = {1: (Tree([[2, 3], [3, 4]], 5), 0.5), 2: (Tree([[4, 2]], 5, scoring="nemo", unk_score=-1.0), 2.0)}
+    for model_id, (tree, alpha) in trees.items():
+        ids = torch.tensor([model_id])
+        for node in tree.nodes:
+            state = arena.step(arena.get_init_states(1), torch.tensor([node], dtype=torch.int64), ids)
+            assert (
+                arena.advance(state, ids, eos_id=0)[0][0].tolist() == score_row(tree, node, alpha, 0).tolist()
+            )
+
+
+@pytest.mark.parametrize("pricing", ["fitted", "art"])
+def test_planner_state_dict(pricing):
+    loaded, taught = (Planner(ModelShape(8, 4, 32, 2), pricing=pricing) for _ in range(2))
+    loaded.load_state_dict(json.loads((HERE / f"planner-{pricing}-1.json").read_text()))
+    plan = taught.plan([Request(torch.arange(8), hidden_states=True, no_grad=False)])
+    taught.observe(plan, 10_000, 1_000)
+    assert loaded.state_dict() == taught.state_dict()
+    assert loaded.price(plan).required_bytes >= 10_000
