@@ -33,9 +33,16 @@ def here(tmp_path):
 
 @pytest.fixture
 def bystander(here):
-    """Runs the command in `here`, and insists on an exit code and on no traceback."""
+    """Runs the command in `here`, and insists on an exit code and on no traceback.
+
+    The seed is fixed, and a GPU is hidden unless a test names that backend, so results are alike everywhere.
+    """
 
     def run(*arguments, expect, **environment):
+        if arguments[0] not in ("laws", "replay") and "--seed" not in arguments:
+            arguments += ("--seed", 1)
+        if "cuda" not in arguments:
+            environment["CUDA_VISIBLE_DEVICES"] = ""
         command = [sys.executable, "-P", "-m", "bystander.harness", *map(str, arguments)]
         done = subprocess.run(
             command, cwd=here, env=os.environ | environment, capture_output=True, text=True, timeout=900

@@ -71,7 +71,7 @@ def finding_lines(result: Result) -> list[str]:
 
 def reached_line(results: Sequence[Result]) -> str | None:
     reached = sum((Counter(result.reached) for result in results), Counter[str]())
-    if not reached:
+    if not any(result.examples for result in results):
         return None
     states = ", ".join(f"{state} {reached[state]}" for state in HARD_STATES if reached[state])
     return f"hard states reached in {sum(result.examples for result in results)} examples: {states or 'none'}"

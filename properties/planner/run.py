@@ -9,6 +9,9 @@ from ..trace import trace
 from .cases import Budget, Mix, show
 from .protocol import Admission, Planner, PlannerSubject, Refused, Wave
 
+# A rank yields empty waves for as long as another still has items.
+_SPARE_WAVES = 200
+
 
 def teach(planner: Planner, mix: Mix, long: bool | None = None) -> Planner:
     """Feed in the lessons, beside the inactive requests when `long` is not None."""
@@ -67,6 +70,9 @@ def run_waves(planner: Planner, mix: Mix, items: Sequence[Sequence[Row]], availa
         for wave in planner.waves(items, available_bytes):
             _expect_indices("a wave", wave.indices, len(items))
             waves.append(wave)
+            # Each wave is progress, so a long run is no hang, and an endless one must be caught here.
+            trace.at_step(trace.step)
+            expect(len(waves) < len(items) + _SPARE_WAVES, "the waves", expected="an end", actual=len(waves))
             active = [row for index in wave.indices for row in items[index] if row.active]
             trace.mark("wave of several items", len(wave.indices) > 1)
             if mix.wave_rate_bytes is not None:

@@ -46,9 +46,7 @@ def test_the_users_folder_and_settings_play_no_part(bystander, here):
         "check", "--law", "*sentinel*", "--profile", "quick", "-n2", expect=0, PYTEST_ADDOPTS="-k none"
     )
     assert "backends that ran: torch" in output
-    assert (
-        "did not run: cuda (" in output or "cuda" in output.partition("backends that ran:")[2].splitlines()[0]
-    )
+    assert "did not run: cuda (" in output
     assert set(here.rglob("*")) == before
 
 

@@ -122,7 +122,13 @@ def test_two_socket_workers_share_a_run(report, tmp_path, cleanup):
         (folder := tmp_path / f"machine {number}").mkdir()
         command = [sys.executable, "-u", execnet.script.socketserver.__file__, address]
         server = cleanup.enter_context(
-            subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True)
+            subprocess.Popen(
+                command,
+                cwd=folder,
+                env=os.environ | {"CUDA_VISIBLE_DEVICES": ""},
+                stdout=subprocess.PIPE,
+                text=True,
+            )
         )
         cleanup.callback(server.kill)
         while "Entering Accept loop" not in server.stdout.readline():
