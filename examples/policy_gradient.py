@@ -1,5 +1,6 @@
 """Policy-gradient steps over groups of completions that share a prompt.
 
+    pip install '.[transformers]'
     python examples/policy_gradient.py
     torchrun --standalone --nproc-per-node 2 examples/policy_gradient.py
 

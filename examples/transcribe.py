@@ -1,6 +1,6 @@
 """Transcribe audio files with Whisper, boosting the phrases in a file.
 
-pip install 'bystander[transformers]' soundfile scipy
+pip install '.[transformers]' soundfile scipy
 python examples/transcribe.py --phrases names.txt call.wav voicemail.flac
 """
 

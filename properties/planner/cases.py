@@ -110,7 +110,7 @@ class Budget:
 
     def __str__(self) -> str:
         call = f"{self.descents} splits below the whole" if self.descents else "the whole call's cost"
-        return f"budget: {call}, or for waves the cost of {self.width} items; {self.offset_bytes:+} bytes"
+        return f"budget: {call}, or for waves that of the first {self.width}; {self.offset_bytes:+} bytes"
 
 
 @dataclass(frozen=True)
