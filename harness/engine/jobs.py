@@ -1,5 +1,6 @@
 """Runs one job: saved cases first, then the search."""
 
+import math
 import time
 from collections import Counter
 from typing import Any
@@ -107,11 +108,12 @@ def _find(job: Job, judge: _Judge) -> Finding | None:
     if not settings.search:
         return None
     effort, frugal = PROFILES[settings.profile], job.backend.interpreted
+    examples = effort.interpreted_examples if frugal else effort.examples
     finding = search(
         law.strategy(Scope(frugal, settings.vocab_sizes)),
         judge,
         seed=f"{settings.seed} {law.id} {job.backend.name}",
-        examples=round((effort.interpreted_examples if frugal else effort.examples) * law.effort),
+        examples=math.ceil(examples * law.effort * job.backend.share),
         shrink_seconds=effort.shrink_seconds if settings.shrink else 0,
     )
     return finding and judge.confirmed(finding)

@@ -16,7 +16,7 @@ class Effort:
     shrink_seconds: float
 
 
-PROFILES = {"quick": Effort(25, 4, 3), "ci": Effort(100, 16, 10), "deep": Effort(2000, 200, 60)}
+PROFILES = {"quick": Effort(25, 4, 3), "ci": Effort(100, 14, 10), "deep": Effort(2000, 200, 60)}
 
 
 @dataclass(frozen=True)

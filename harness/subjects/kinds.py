@@ -17,6 +17,8 @@ class Backend:
     """`module:Class` in this package, called with the package's folder and the backend's name."""
     hang_seconds: float = 3.0
     """Processor time for one step, which usually takes milliseconds. Kernels may have to be compiled."""
+    share: float = 1.0
+    """Its part of a profile's examples. Our own four CPU backends must fit in a minute on two cores."""
 
     @property
     def interpreted(self) -> bool:
@@ -26,9 +28,9 @@ class Backend:
         return law.part in self.parts and (law.kernel or not self.interpreted)
 
 
-def _arena_backends(adapter: str) -> tuple[Backend, ...]:
+def _arena_backends(adapter: str, share: float = 1.0) -> tuple[Backend, ...]:
     return (
-        Backend("torch", ("arena",), adapter),
+        Backend("torch", ("arena",), adapter, share=share),
         Backend("interpreter", ("arena",), adapter, hang_seconds=10),
         Backend("cuda", ("arena",), adapter, hang_seconds=40),
     )
@@ -57,9 +59,9 @@ KINDS = {
         "accelerated",
         "__init__.py",
         (
-            *_arena_backends("ours:OurArena"),
-            Backend("fitted", ("planner",), "ours:OurPlanner"),
-            Backend("art", ("planner",), "ours:OurPlanner"),
+            *_arena_backends("ours:OurArena", share=0.65),
+            Backend("fitted", ("planner",), "ours:OurPlanner", share=0.6),
+            Backend("art", ("planner",), "ours:OurPlanner", share=0.6),
         ),
     ),
     "nemo": Kind(

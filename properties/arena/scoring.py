@@ -172,11 +172,10 @@ def sentinel_rows_zero(subject: ArenaSubject, history: History) -> None:
     rows = [(0, -1), (-1, -1), (1, -1)]
     for _ in run:
         _expect_inert(run, rows)
-    if history.watch:
-        for alpha in (math.inf, math.nan):
-            with suppress(ValueError):
-                run.arena.add(run.build(PLAIN.phrases).tree, alpha)
-        _expect_inert(run, [*rows, (2**31, -1), (-(2**63), -1)], ", once alphas of inf and nan were offered")
+    for alpha in (math.inf, math.nan):
+        with suppress(ValueError):
+            run.arena.add(run.build(PLAIN.phrases).tree, alpha)
+    _expect_inert(run, [(0, -1), (2**31, -1), (-(2**63), -1)], ", once alphas of inf and nan were offered")
 
 
 @history_law(

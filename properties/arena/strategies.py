@@ -30,7 +30,7 @@ _FRUGAL_VOCAB_SIZES = st.sampled_from([5, 150, 160, 3, 150, 4100, 1, 160, 1025, 
 _ALPHAS = st.sampled_from([1.0, -1.0, 0.3, 2.5, -0.7, 1.0, 1.7, 0.0, 1e-3, 3e38])
 _SCORES = st.sampled_from([1.0, 3.0, 0.5, 2.2, 5.0, 0.0, -1.0, 0.1, -0.25])
 _SCALINGS = st.sampled_from([2.0, 1.0, 1.3, 0.25, 0.0])
-_UNK_SCORES = st.sampled_from([0.0, -0.3, 0.0, -1.0, 0.7, 9.0])
+_UNK_SCORES = st.sampled_from([0.0, -0.3, 9.0, -1.0, 0.7, 9.0])
 _SOMETIMES = st.sampled_from([False, False, True])
 _INDICES = st.sampled_from([0, 1, 0, 2, 3, 5])
 _RELATIONS = ("new", "branch", "overlap", "longer", "prefix", "suffix", "infix", "same")
@@ -185,7 +185,7 @@ def histories(
     steps = [step for part in parts for step in draw(_steps(vocab_size, *part))]
     if scope.frugal:
         steps.append(draw(_adds(vocab_size, _FRUGAL_SHAPES)))
-    eos_id = draw(st.sampled_from([None, *(_alphabet(vocab_size) * 3)[:3], *[None] * (not scope.frugal)]))
+    eos_id = draw(st.sampled_from([None, *(_alphabet(vocab_size) * 3)[:3]]))
     form = draw(_FORMS) if forms else Form()
     return History(
         vocab_size, tuple(steps), eos_id, form, watch=not scope.frugal and vocab_size <= _MAX_WATCHED_VOCAB
@@ -216,7 +216,10 @@ def formed_histories(scope: Scope) -> st.SearchStrategy[History]:
 
 
 def reloading_histories(scope: Scope) -> st.SearchStrategy[History]:
-    return histories(scope, refusals=0, reloads=4, crowded=True)
+    base = histories(scope, refusals=0, reloads=2, crowded=True)
+    return st.builds(
+        lambda history, last: replace(history, steps=(*history.steps, last)), base, _UPKEEP["reload"]
+    )
 
 
 @st.composite
@@ -226,11 +229,16 @@ def refusing_histories(draw: st.DrawFn, scope: Scope) -> History:
 
 
 @st.composite
-def listings(draw: st.DrawFn, scope: Scope, *, reordered: bool = False) -> Listing:
-    """Texts are pieces of the phrases, so they start matches, finish them and break them off."""
+def listings(draw: st.DrawFn, scope: Scope, *, reordered: bool = False, forked: bool = False) -> Listing:
+    """Texts are pieces of the phrases, so they start matches, finish them and break them off.
+
+    Two lists in three have long phrases that part ways if `forked`, and one in three otherwise.
+    """
     vocab_size = max(2, draw(st.sampled_from(scope.vocab_sizes or (5, 4, 3, 6))))
     alphabet = _alphabet(vocab_size - 1)
-    phrases = draw(_related_phrases(alphabet, 5, forked=draw(st.sampled_from([False, True, True]))))
+    phrases = draw(_related_phrases(alphabet, 5, forked=draw(_SOMETIMES) != forked))
+    if reordered:
+        phrases += tuple(draw(st.lists(st.sampled_from(phrases), max_size=1)))
     listed = _scored(draw, phrases, mixed_scores=draw(st.sampled_from([True, True, True, False])))
     indices = range(len(phrases))
     if reordered:
@@ -241,6 +249,10 @@ def listings(draw: st.DrawFn, scope: Scope, *, reordered: bool = False) -> Listi
         st.lists(st.sampled_from([*pieces, *((token,) for token in alphabet)]), min_size=1, max_size=3)
     )
     return Listing(vocab_size, listed, tuple(token for piece in text for token in piece))
+
+
+def forked_listings(scope: Scope) -> st.SearchStrategy[Listing]:
+    return listings(scope, forked=True)
 
 
 def reordered_listings(scope: Scope) -> st.SearchStrategy[Listing]:

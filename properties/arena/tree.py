@@ -7,7 +7,7 @@ from ..law import law
 from ..trace import trace
 from .cases import Listing, PhraseList, Tokens
 from .protocol import ArenaSubject, Batch
-from .strategies import listings, reordered_listings
+from .strategies import forked_listings, listings, reordered_listings
 
 
 class _Scorer:
@@ -66,7 +66,12 @@ def order_free(subject: ArenaSubject, case: Listing) -> None:
         expect_same_row(f"score after {list(node)}", expected=first.row(node)[0], actual=second.row(node)[0])
 
 
-@law("tree.abandoned-match-nets-zero", "A match that breaks off nets zero, to rounding.", Listing, listings)
+@law(
+    "tree.abandoned-match-nets-zero",
+    "A match that breaks off nets zero, to rounding.",
+    Listing,
+    forked_listings,
+)
 def abandoned_match_nets_zero(subject: ArenaSubject, case: Listing) -> None:
     phrases = _plain(subject, case.phrases)
     scorer = _Scorer(subject, phrases, case.vocab_size)
@@ -90,7 +95,7 @@ def abandoned_match_nets_zero(subject: ArenaSubject, case: Listing) -> None:
 def unspoken_phrase_inert(subject: ArenaSubject, case: Listing) -> None:
     case = replace(case, phrases=_plain(subject, case.phrases))
     everything = _Scorer(subject, case.phrases, case.vocab_size)
-    for text in (case.text, max(case.phrases.phrases, key=len)[:-1]):
+    for text in dict.fromkeys([case.text, *(phrase[:-1] for phrase in case.phrases.phrases)]):
         spoken = tuple(i for i, phrase in enumerate(case.phrases.phrases) if _spoken(phrase, text))
         if not 0 < len(spoken) < len(case.phrases.phrases):
             continue

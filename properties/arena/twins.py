@@ -36,6 +36,7 @@ def _storage(run: Run) -> Sequence[object]:
     "A refused call (bad id, bad alpha, wrong vocabulary, full) leaves no trace.",
     History,
     refusing_histories,
+    effort=1.4,
 )
 def refusal_changes_nothing(subject: ArenaSubject, history: History) -> None:
     run, twin = Run(subject, history), Run(subject, history)

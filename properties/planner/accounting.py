@@ -14,6 +14,7 @@ from .strategies import idle_waves, mixes
     "L, P, O and the groups equal the oracle's, for all 16 output combinations.",
     Mix,
     mixes,
+    effort=1.6,
 )
 def accounting_matches_oracle(subject: PlannerSubject, mix: Mix) -> None:
     rows = mix.with_idle(mix.rows, long=True)

@@ -11,7 +11,13 @@ from .run import active_split, call_budget, run_waves, taught, try_admit, verdic
 from .strategies import calls, reordered_calls
 
 
-@law("planner.order-free", "Request order changes no estimate and no admission.", Mix, reordered_calls)
+@law(
+    "planner.order-free",
+    "Request order changes no estimate and no admission.",
+    Mix,
+    reordered_calls,
+    effort=1.6,
+)
 def order_free(subject: PlannerSubject, mix: Mix) -> None:
     planner, reordered = (
         taught(subject, mix),

@@ -43,6 +43,7 @@ def inactive_length_free(subject: PlannerSubject, mix: Mix) -> None:
     "An inactive request's length changes neither what is learned nor the price of later work.",
     Mix,
     idle_mixes,
+    effort=0.6,
 )
 def inactive_calibration_free(subject: PlannerSubject, mix: Mix) -> None:
     short, long = taught(subject, mix, long=False), taught(subject, mix, long=True)

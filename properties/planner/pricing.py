@@ -16,7 +16,7 @@ from .strategies import boundary_mixes, free_layout_mixes, growing_mixes, observ
     Mix,
     boundary_mixes,
     needs=["art-pricing"],
-    effort=2,
+    effort=3,
 )
 def all_active_identical(subject: PlannerSubject, mix: Mix) -> None:
     oracle = fields(Oracle(mix.setup.model), subject.features, mix)
@@ -58,7 +58,6 @@ def observation_covered(subject: PlannerSubject, mix: Mix) -> None:
     Mix,
     free_layout_mixes,
     needs=["lower-bound"],
-    effort=1.5,
 )
 def lower_bound_sound(subject: PlannerSubject, mix: Mix) -> None:
     planner = taught(subject, mix)

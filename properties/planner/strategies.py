@@ -222,12 +222,14 @@ def free_layout_waves(draw: st.DrawFn, scope: Scope) -> Mix:
     )
 
 
-def growing_mixes(scope: Scope) -> st.SearchStrategy[Mix]:
-    base = _adding(
-        lambda s: active_mixes(s) | boundary_mixes(s),
-        growth=st.lists(_GROWTH, min_size=1, max_size=6).map(tuple),
-    )(scope)
-    return st.builds(_with_setup, base, one_layer_recompute=st.booleans())
+@st.composite
+def growing_mixes(draw: st.DrawFn, scope: Scope) -> Mix:
+    """Often the starting call was itself observed, so that growth carries it out of what is trusted."""
+    mix = draw(active_mixes(scope) | boundary_mixes(scope))
+    if draw(st.sampled_from([False, True, True])):
+        mix = replace(mix, rows=mix.lessons[0].rows if mix.lessons else mix.rows)
+    growth = tuple(draw(st.lists(_GROWTH, min_size=1, max_size=4)) + draw(st.lists(_GROWTH, max_size=4)))
+    return replace(_with_setup(mix, one_layer_recompute=draw(st.booleans())), growth=growth)
 
 
 @st.composite
@@ -247,5 +249,9 @@ def clusters(draw: st.DrawFn, scope: Scope) -> Cluster:
     others = draw(st.lists(calls(scope), min_size=1, max_size=2))
     # All ranks run one model. The drawn tokens and top-k fit any of them.
     ranks = (first, *(replace(mix, setup=first.setup) for mix in others))
-    some_rank = st.sampled_from([(), (), (), *((rank,) for rank in range(len(ranks)))])
+    if draw(
+        st.sampled_from([False, True, True, True])
+    ):  # Room for every item, so that ranks run to their ends.
+        ranks = tuple(replace(mix, budget=Budget(width=100)) for mix in ranks)
+    some_rank = st.sampled_from([*[()] * 5, *((rank,) for rank in range(len(ranks)))])
     return Cluster(ranks, starved=draw(some_rank), idle=draw(some_rank))

@@ -35,7 +35,7 @@ def wave_runs_as_priced(subject: PlannerSubject, mix: Mix) -> None:
     Cluster,
     clusters,
     needs=["ranks", "waves"],
-    effort=0.2,
+    effort=0.3,
 )
 def ranks_agree(subject: PlannerSubject, cluster: Cluster) -> None:
     budgets = [
