@@ -32,7 +32,7 @@ def here(tmp_path):
 
 
 @pytest.fixture
-def bystander(here):
+def bystander(here, request):
     """Runs the command in `here`, and insists on an exit code and on no traceback.
 
     The seed is fixed, and a GPU is hidden unless a test names that backend, so results are alike everywhere.
@@ -41,6 +41,10 @@ def bystander(here):
     def run(*arguments, expect, **environment):
         if arguments[0] not in ("laws", "replay") and "--seed" not in arguments:
             arguments += ("--seed", 1)
+        # Workers each load torch, which is most of a small run's time. Only the long searches gain by them.
+        chosen = any(str(argument).startswith(("-n", "--tx")) for argument in arguments)
+        if arguments[0] in ("check", "control", "faults") and not chosen:
+            arguments += ("-n", "auto" if request.node.get_closest_marker("download") else 0)
         if "cuda" not in arguments:
             environment["CUDA_VISIBLE_DEVICES"] = ""
         command = [sys.executable, "-P", "-m", "bystander.harness", *map(str, arguments)]

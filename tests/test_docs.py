@@ -43,14 +43,14 @@ def commands():
             )
 
 
-@pytest.mark.parametrize("program", programs())
+@pytest.mark.parametrize("program", list(programs()))
 def test_code_runs(program, here):
     (here / "page.py").write_text(program)
     done = subprocess.run([sys.executable, "page.py"], cwd=here, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("line", commands())
+@pytest.mark.parametrize("line", list(commands()))
 def test_commands_run(line, bystander, here):
     shutil.copytree(ROOT / "examples", here / "examples")
     assert bystander(*shlex.split(line, comments=True)[1:], expect=int(line.endswith("# exit 1")))

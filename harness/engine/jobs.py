@@ -1,5 +1,6 @@
 """Runs one job: saved cases first, then the search."""
 
+import atexit
 import math
 import time
 from collections import Counter
@@ -36,6 +37,13 @@ def process_for(source: Source, backend: Backend) -> SubjectProcess:
     if isinstance(process, Exception):
         raise process
     return process
+
+
+@atexit.register
+def _close_processes() -> None:
+    for process in _processes.values():
+        if isinstance(process, SubjectProcess):
+            process.close()
 
 
 def hang_seconds(backend: Backend, settings: Settings) -> float:

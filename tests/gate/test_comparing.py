@@ -84,7 +84,9 @@ def commits(repository, cleanup):
 
 
 def test_bisect_finds_a_planted_commit(bystander, commits):
-    output = bystander("bisect", "--law", "arena.has-models", "a repo@HEAD~5..HEAD", expect=0)
+    output = bystander(
+        "bisect", "--law", "arena.has-models", "a repo@HEAD~5..HEAD", "--profile", "quick", expect=0
+    )
     assert f"last held: a repo@{commits[3]}\narena.has-models broke in a repo@{commits[4]}" in output
 
 
