@@ -172,9 +172,12 @@ def sentinel_rows_zero(subject: ArenaSubject, history: History) -> None:
     rows = [(0, -1), (-1, -1), (1, -1)]
     for _ in run:
         _expect_inert(run, rows)
-    for alpha in (math.inf, math.nan):
+    # Enough offers to fill the table, even if it must double first: id -1 is apt to read its last slot.
+    slots = len(run.arena.layout().slots) if run.has("layout") else len(run.live) + 2
+    tree = run.build(PLAIN.phrases).tree
+    for offer in range(min(slots - len(run.live) or slots, 128)):
         with suppress(ValueError):
-            run.arena.add(run.build(PLAIN.phrases).tree, alpha)
+            run.arena.add(tree, (math.inf, math.nan)[offer % 2])
     _expect_inert(run, [(0, -1), (2**31, -1), (-(2**63), -1)], ", once alphas of inf and nan were offered")
 
 
