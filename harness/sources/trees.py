@@ -10,7 +10,8 @@ from pathlib import Path
 
 from ..errors import CannotRun
 from . import git
-from .releases import fetch_wheel, sha256_of, unpack_wheel
+from .cache import Unpacked
+from .releases import unpacked_release, unpacked_wheel
 
 _RELEASE = re.compile(r"([A-Za-z0-9][\w.-]*)==(.*)")
 
@@ -41,26 +42,29 @@ def _version_in(root: Path) -> str | None:
     return message_from_bytes(files[0].read_bytes())["Version"] if len(files) == 1 else None
 
 
-def _from_wheel(wheel: Path) -> Tree:
-    root = unpack_wheel(wheel)
-    return Tree(root, _version_in(root), sha256=sha256_of(wheel))
+def _from_wheel(wheel: Unpacked) -> Tree:
+    return Tree(wheel.root, _version_in(wheel.root), sha256=wheel.wheel_sha256)
 
 
-def find_tree(name: str, cleanup: ExitStack) -> Tree:
-    """A revision is written to a temporary folder, which lasts as long as `cleanup`."""
+def find_tree(name: str, cleanup: ExitStack, *, binaries: bool = True) -> Tree:
+    """A revision is written to a temporary folder, which lasts as long as `cleanup`.
+
+    With `binaries=False`, a wheel or a release may lack its native libraries and GPU binaries, and a release
+    may come from a wheel for another Python or platform.
+    """
     path = Path(expanduser(name))
     if name and path.is_dir():
         return Tree(path.resolve(), _version_in(path), git.head_of(path), checkout=path.resolve())
     if path.is_file():
         if path.suffix != ".whl":
             raise CannotRun(f"{name} is a file but not a wheel; for an adapter write {name}:FACTORY")
-        return _from_wheel(path)
+        return _from_wheel(unpacked_wheel(path, binaries=binaries))
     if split := split_revision(name):
         folder, revision = split
         commit = git.commit_of(folder, revision)
         return Tree(git.export(folder, commit, scratch_folder(cleanup)), commit=commit, checkout=folder)
     if release := _RELEASE.fullmatch(name):
-        return _from_wheel(fetch_wheel(*release.groups()))
+        return _from_wheel(unpacked_release(*release.groups(), binaries=binaries))
     missing = "wheel" if name.endswith(".whl") else "folder"
     raise CannotRun(
         f"there is no {missing} {name.partition('@')[0]!r}. A subject is builtin, PROJECT==VERSION, "

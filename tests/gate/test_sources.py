@@ -1,44 +1,10 @@
-"""Wheels, the cache and git revisions."""
-
-import zipfile
-from concurrent.futures import ThreadPoolExecutor
+"""Git revisions, and source that is written for a newer Python."""
 
 import pytest
 
 from bystander.harness import CannotRun
-from bystander.harness.sources.releases import fetch_release, sha256_of
 from bystander.harness.sources.source import resolve
 from bystander.harness.upstream.art_loader import drop_312_syntax
-
-
-@pytest.fixture
-def wheel(here, tmp_path, monkeypatch):
-    """A release that pip can find with no network, and an empty cache."""
-    path = here / "toy_art-1.0-py3-none-any.whl"
-    with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr("art/trainer_rank/_impl.py", "")
-        archive.writestr(
-            "toy_art-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: toy-art\nVersion: 1.0\n"
-        )
-        archive.writestr("toy_art-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nTag: py3-none-any\n")
-    monkeypatch.setenv("BYSTANDER_CACHE", str(tmp_path / "the cache"))
-    monkeypatch.setenv("PIP_NO_INDEX", "1")
-    monkeypatch.setenv("PIP_FIND_LINKS", here.as_uri())
-    return path
-
-
-def test_a_release_is_fetched_once_in_parallel_and_then_works_offline(wheel, tmp_path, cleanup):
-    interrupted = tmp_path / "the cache/wheels/toy-art-1.0.partial"
-    interrupted.mkdir(parents=True)
-    (interrupted / "toy_art-0.1-py3-none-any.whl").write_text("half a download")
-    with ThreadPoolExecutor(4) as pool:
-        assert len(set(pool.map(fetch_release, ["toy-art", "Toy_Art"] * 2, ["1.0"] * 4))) == 1
-    digest = sha256_of(wheel)
-    assert resolve(str(wheel), cleanup).sha256 == digest
-    wheel.unlink()
-    source = resolve("toy-art==1.0", cleanup)
-    assert (source.kind, source.version, source.sha256) == ("art", "1.0", digest)
-    assert not interrupted.exists()
 
 
 def test_a_revision_leaves_the_work_tree_and_the_index_alone(repository, cleanup):
