@@ -91,7 +91,7 @@ def _of_version(files: list[_File], version: Version) -> list[_File]:
 
 
 def _foreign_tags(files: list[_File]) -> list[Tag]:
-    """The tags of these wheels, the nearest to this machine first. None if one of them fits this Python."""
+    """The tags of these wheels, the nearest to this machine first. Empty if one fits this Python."""
     tags, ours = {tag for file in files for tag in file.tags}, set(sys_tags())
     if tags & ours:
         return []

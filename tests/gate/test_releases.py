@@ -111,6 +111,14 @@ def index(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def deaf_url():
+    """A port that is ours and takes no connection."""
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{deaf.getsockname()[1]}"
+
+
+@pytest.fixture
 def wheel(here):
     (here / WHEEL).write_bytes(wheel_bytes())
     return here / WHEEL
@@ -235,13 +243,18 @@ def test_a_failing_index_is_named(path, answer, cause, index):
     assert "Traceback" not in str(raised.value)
 
 
-def test_an_unreachable_index_is_named_though_another_answers(index, monkeypatch):
-    with socket.socket() as deaf:
-        deaf.bind(("127.0.0.1", 0))
-        url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
-        monkeypatch.setenv("PIP_EXTRA_INDEX_URL", url.replace("//", "//user:secret@"))
-        with pytest.raises(CannotRun, match=f"{url[7:]}/toy-kit/ cannot be reached") as raised:
-            fetch_release("toy-kit", "2.0")
+def test_an_unreachable_host_of_the_wheel_is_named(index, deaf_url):
+    index.answers["/simple/toy-kit/"] = f'<a href="{deaf_url}/{WHEEL}">{WHEEL}</a>'.encode()
+    with pytest.raises(CannotRun, match=r"(?i)connect.*127\.0\.0\.1"):
+        fetch_release("toy-kit", "1.0")
+
+
+def test_an_unreachable_index_is_named_though_another_answers(deaf_url, monkeypatch):
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", deaf_url.replace("//", "//user:secret@"))
+    with pytest.raises(
+        CannotRun, match=f"{deaf_url.removeprefix('http://')}/toy-kit/ cannot be reached"
+    ) as raised:
+        fetch_release("toy-kit", "2.0")
     assert "secret" not in str(raised.value)
 
 
