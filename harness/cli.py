@@ -34,6 +34,7 @@ from .reports import terminal
 from .reports.json_report import check_json, control_json
 from .reports.junit import check_junit
 from .reports.markdown import check_markdown
+from .reports.trials import show_trials
 from .reports.wording import printable
 from .sources.releases import cache_folder
 from .sources.source import resolve
@@ -152,9 +153,18 @@ def control(
     vocab: Vocab = None,
     timeout: Timeout = None,
     tx: Tx = None,
+    python: Annotated[
+        str | None, typer.Option(metavar="PATH", help="The Python that runs your tests [default: this one].")
+    ] = None,
+    build: Annotated[
+        str | None, typer.Option(metavar="COMMAND", help="Run in a copy of each source, before your tests.")
+    ] = None,
+    pytest_arguments: Annotated[list[str] | None, typer.Argument(metavar="[-- PYTEST OPTIONS]")] = None,
 ) -> None:
     """Prove a fix: something is red on the old source and green on the new, and nothing regresses."""
     laws, run = select_laws(law or ()), _runner(n, tx)
+    if not tests and (python or build or pytest_arguments):
+        raise CannotRun("--python, --build and arguments for pytest need --tests")
     prepare(json)
     by_laws = by_tests = None
     with ExitStack() as cleanup:
@@ -165,11 +175,22 @@ def control(
             )
             by_laws = controlling.control(*sources, laws, settings, run, read_corpus(corpus), cases)
         if tests:
-            by_tests = control_tests(old, new, tests, timeout or DEFAULT_TEST_SECONDS, cleanup)
+            by_tests = control_tests(
+                old,
+                new,
+                tests,
+                timeout or DEFAULT_TEST_SECONDS,
+                cleanup,
+                python,
+                build,
+                pytest_arguments or (),
+            )
     compared = [*(by_laws.comparisons if by_laws else ()), *(by_tests.trials if by_tests else ())]
     exit_code = controlling.exit_code(item.verdict for item in compared)
     if json:
         write_text(json, control_json(by_laws, by_tests, exit_code))
+    if by_tests:
+        show_trials(by_tests)
     terminal.show_control(by_laws, by_tests, exit_code)
     raise typer.Exit(exit_code)
 

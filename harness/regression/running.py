@@ -1,4 +1,4 @@
-"""Runs a staged suite in a process of its own, and checks which source it really imported."""
+"""Runs the tests on one side in a process of their own, and checks which source they really imported."""
 
 import json
 import os
@@ -6,162 +6,155 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any
 
 from ..errors import CannotRun
 from ..sources.releases import sha256_of
-from ..sources.trees import Tree, scratch_folder
-from .staging import Suite, import_roots
+from .endings import Ending, Run
+from .files import remove
+from .processes import end_of, environment_for, started
+from .staging import Side, Stage, import_folders
 
 _SITE = Path(__file__).parent / "site"
-_PYTEST_FLAGS = (
-    *("-p", "bystander_recorder", "--rootdir=.", "-q"),
-    *("--continue-on-collection-errors", "--maxfail=0"),
-)
 # pytest's exit codes for a run that went to its end: all passed, some failed, none collected.
 _FINISHED = (0, 1, 5)
-# Also its code for `file::test` when the file could not be collected.
-_NOT_FOUND = 4
+# pytest answers SIGINT with exit code 2.
+_STOPPED_FROM_OUTSIDE = (2, -signal.SIGKILL, -signal.SIGTERM, -signal.SIGHUP, -signal.SIGINT)
+# Importing a large library takes longer than a short limit for one test.
+_IMPORT_FACTOR = 5
+_MIN_START_SECONDS = 60.0
+_POLL_SECONDS = 0.1
 
 
-class Ending(NamedTuple):
-    outcome: Literal["passed", "failed", "not importable", "skipped"]
-    detail: str = ""
-
-
-_IF_UNFINISHED = {
-    "running": Ending("failed", "it hung or ended its process"),
-    "importing": Ending("not importable", "importing it hung or ended the process"),
-}
+def _lost(activity: str, code: int | None) -> Ending:
+    """The ending of a test or an import whose process did not outlive it. No code means that it hung."""
+    if code is None:
+        what = "hung"
+    elif code < 0:
+        what = f"ended its process, or was killed ({signal.strsignal(-code)})"
+    else:
+        what = f"ended its process (exit code {code})"
+    interrupted = code is None or code in _STOPPED_FROM_OUTSIDE
+    if activity == "running":
+        return Ending("failed", f"it {what}", interrupted=interrupted)
+    return Ending("not importable", f"importing it {what}", ran=False, interrupted=interrupted)
 
 
 @dataclass
-class Side:
-    name: str
-    tree: Tree
-    endings: dict[str, Ending]
-    """By test id. A file that could not be collected has its own id, and "" is the whole suite."""
-    files: dict[str, str]
+class Pytest:
+    stage: Stage
+    python: str
+    arguments: Sequence[str]
+    test_seconds: float
 
-    def ending_of(self, test: str) -> Ending:
-        parents = (id for id in self.endings if not id or test.startswith((f"{id}::", f"{id}/")))
-        return self.endings.get(test) or next(
-            (self.endings[id] for id in parents), Ending("skipped", "not collected")
-        )
+    @property
+    def _logs(self) -> Path:
+        return self.stage.scratch / "logs"
 
+    def run(
+        self,
+        side: Side,
+        only: Collection[str] | None = None,
+        doctests: Mapping[str, Mapping[str, str]] | None = None,
+    ) -> Run:
+        """Run all tests, or `only` these. `doctests` stand in for those of the side's own docstrings.
 
-def _pytest(root: Path, suite: Suite, environment: dict[str, str], output: Path) -> int:
-    serial = [] if "PYTEST_DISABLE_PLUGIN_AUTOLOAD" in environment else ["-n0", "--dist=no"]
-    # The project's cache stays untouched, and an empty one keeps `--lf` in its settings from picking tests.
-    cache = f"--override-ini=cache_dir={tempfile.mkdtemp(dir=output.parent)}"
-    tests = (f"./{path}{selector}" for path, selector in zip(suite.paths, suite.selectors, strict=True))
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        *_PYTEST_FLAGS,
-        *serial,
-        cache,
-        *tests,
-    ]
-    with output.open("wb") as file:
-        process = subprocess.Popen(
-            command,
-            cwd=root,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=file,
-            stderr=file,
-            start_new_session=True,
-        )
-    try:
-        return process.wait()
-    finally:
-        with suppress(OSError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+        A test that hangs or crashes its process has failed, and pytest starts again for the rest.
+        """
+        self.stage.enter(side)
+        remove(self._logs)
+        self._logs.mkdir()
+        run = Run()
+        paths = [path for path in dict.fromkeys(self.stage.suite.paths) if (self.stage.root / path).exists()]
+        while paths:
+            orders = {"only": None if only is None else list(only), "done": list(run.endings)}
+            code = self._run_once(paths, self._orders(side) | orders | {"doctests": doctests})
+            activity, id = run.read(self._logs / "tests.jsonl") or ("", "")
+            if activity not in ("running", "importing"):
+                self._require_a_proper_end(side, run, code, exiting=activity == "exiting")
+                break
+            run.add(id, _lost(activity, code))
+            if run.selected is not None:
+                only = [test for test in run.selected if test not in run.endings]
+            if id == "" or only == []:
+                break
+        self._note_imports(side)
+        return run
 
+    def _require_a_proper_end(self, side: Side, run: Run, code: int | None, exiting: bool) -> None:
+        said = end_of(self._logs / "output")
+        how = "it hung" if code is None else f"exit code {code}"
+        if missed := [test for test in run.selected or () if test not in run.endings]:
+            raise CannotRun(f"pytest collected {missed[0]} on {side.name} and did not run it ({how}): {said}")
+        # What a failed test leaves behind can keep Python from exiting, which may be the very fault.
+        excused = "" in run.endings or (exiting and side is self.stage.old and (code is None or code < 0))
+        if not excused and (code not in _FINISHED or not exiting):
+            raise CannotRun(f"pytest could not run on {side.name} ({how}): {said}")
 
-def _read_endings(log: Path) -> tuple[dict[str, Ending], dict[str, Ending]]:
-    """Also returns what began and never ended. A failure outranks a later pass or skip."""
-    endings: dict[str, Ending] = {}
-    unfinished: dict[str, Ending] = {}
-    for id, event, detail in map(json.loads, log.read_text("utf-8").splitlines()):
-        if event in _IF_UNFINISHED:
-            unfinished[id] = _IF_UNFINISHED[event]
-        elif event == "ended":
-            unfinished.pop(id, None)
-        elif id not in endings or endings[id].outcome in ("passed", "skipped"):
-            endings[id] = Ending(event, detail)
-    return endings, unfinished
+    def _orders(self, side: Side) -> dict[str, Any]:
+        """What the files in `site` are told."""
+        stage, other = self.stage, self.stage.other(side)
+        return {
+            "root": str(stage.root),
+            "scratch": str(stage.scratch),
+            "import_roots": [str(stage.root / folder) for folder in import_folders(side.copy)],
+            "other_roots": [str(other.copy / folder) for folder in import_folders(other.copy)],
+            "other_copy": str(other.copy),
+            "checkouts": [str(folder) for folder in stage.checkouts],
+            "linked": [str(path) for path in stage.linked],
+            "laid": [str(file) for file in side.laid if file.suffix == ".py"],
+            "asked": stage.suite.ids,
+            "stdlib": sorted(sys.stdlib_module_names),
+            "logs": str(self._logs),
+        }
 
+    def _run_once(self, paths: Sequence[Path], orders: dict[str, Any]) -> int | None:
+        """pytest's exit code, or None if it hung."""
+        (orders_file := self._logs / "orders.json").write_text(json.dumps(orders))
+        (log := self._logs / "tests.jsonl").write_text("")
+        inherited = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+        environment = environment_for(self.python, self.stage.temporary) | {
+            "BYSTANDER_CONTROL": str(orders_file),
+            "PYTHONPATH": os.pathsep.join(filter(None, [str(_SITE), *orders["import_roots"], *inherited])),
+        }
+        command = [
+            *(self.python, "-m", "pytest", "-p", "bystander_recorder", "-q"),
+            *(f"./{path}" for path in paths),
+            *self.arguments,
+            *("--rootdir=.", "--continue-on-collection-errors", "--maxfail=0"),
+            # An empty cache keeps `--lf` in the project's settings from picking tests.
+            f"--override-ini=cache_dir={tempfile.mkdtemp(dir=self._logs)}",
+        ]
+        with started(command, self.stage.root, environment, self._logs / "output") as process:
+            return self._wait(process, log)
 
-def _run_to_the_end(
-    name: str, root: Path, suite: Suite, environment: dict[str, str], logs: Path
-) -> dict[str, Ending]:
-    """A test that hangs or crashes its process has failed, and pytest starts again for the rest."""
-    log, output = logs / "tests.jsonl", logs / "output"
-    log.touch()
-    lost: dict[str, Ending] = {}
-    while True:
-        code = _pytest(root, suite, environment, output)
-        endings, unfinished = _read_endings(log)
-        if unfinished == lost or "" in unfinished:
-            break
-        lost = unfinished
-    said = output.read_text(errors="replace").strip()
-    if "" in unfinished:
-        return {"": unfinished[""]}
-    if code not in _FINISHED and not endings:
-        if "while loading conftest" not in said:
-            raise CannotRun(f"pytest could not run on {name} (exit code {code}): {said[-600:]}")
-        endings[""] = Ending("not importable", said.splitlines()[-1].removeprefix("E").strip())
-    elif code not in (*_FINISHED, _NOT_FOUND):
-        raise CannotRun(f"pytest stopped early on {name} (exit code {code}): {said[-600:]}")
-    return endings | lost
+    def _wait(self, process: subprocess.Popen[bytes], log: Path) -> int | None:
+        """Time is counted in polls, so that a suspended machine makes no test hang."""
+        import_seconds = _IMPORT_FACTOR * self.test_seconds
+        limits = {
+            '["running"': self.test_seconds,
+            '["importing"': import_seconds,
+            '["ended"': max(import_seconds, _MIN_START_SECONDS),
+            '["exiting"': max(import_seconds, _MIN_START_SECONDS),
+        }
+        seconds_left = max(import_seconds, _MIN_START_SECONDS)
+        with log.open(encoding="utf-8") as lines:
+            while seconds_left > 0:
+                with suppress(subprocess.TimeoutExpired):
+                    return process.wait(_POLL_SECONDS)
+                seconds_left -= _POLL_SECONDS
+                for line in lines.readlines():
+                    seconds_left = limits.get(line.partition(",")[0], seconds_left)
+        return None
 
-
-def run_suite(
-    name: str,
-    tree: Tree,
-    root: Path,
-    other_root: Path,
-    checkouts: Sequence[Path],
-    suite: Suite,
-    test_seconds: float,
-    cleanup: ExitStack,
-) -> Side:
-    logs, roots = scratch_folder(cleanup), [str(folder) for folder in import_roots(root)]
-    orders = {
-        "root": str(root),
-        "import_roots": roots,
-        "other_roots": [str(folder) for folder in import_roots(other_root)],
-        "checkouts": [str(folder) for folder in checkouts],
-        "home": str(suite.home),
-        "logs": str(logs),
-        "test_seconds": test_seconds,
-    }
-    inherited = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-    environment = os.environ | {
-        "BYSTANDER_CONTROL": json.dumps(orders),
-        "PYTHONPATH": os.pathsep.join(filter(None, [str(_SITE), *roots, *inherited])),
-        "PYTHONDONTWRITEBYTECODE": "1",
-    }
-    endings = _run_to_the_end(name, root, suite, environment, logs)
-    records = [json.loads(path.read_text()) for path in logs.glob("modules-*.json")]
-    if strays := sorted({file for record in records for file in record["strays"]}):
-        raise CannotRun(f"the tests on {name} imported {strays[0]}, which is not from that source")
-    own = {Path(file) for record in records for file in record["own"]}
-    files = {
-        str(file): sha256_of(root / file)
-        for file in sorted(own)
-        if not suite.claims(file) and (root / file).is_file()
-    }
-    ran = any(ending.outcome in ("passed", "failed") for ending in endings.values())
-    if ran and not files and not any(ending.outcome == "not importable" for ending in endings.values()):
-        raise CannotRun(f"the tests imported no file of {name}, so they say nothing about it")
-    return Side(name, tree, endings, files)
+    def _note_imports(self, side: Side) -> None:
+        records = [json.loads(path.read_text()) for path in self._logs.glob("modules-*.json")]
+        if strays := sorted({file for record in records for file in record["strays"]}):
+            raise CannotRun(f"the tests on {side.name} imported {strays[0]}, which is not from that source")
+        for file in sorted({Path(file) for record in records for file in record["own"]}):
+            if (side.copy / file).is_file() and not self.stage.suite.claims(side.copy, file):
+                side.files[str(file)] = sha256_of(side.copy / file)

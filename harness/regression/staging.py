@@ -1,131 +1,162 @@
-"""Lays today's tests over a copy of a source, so that even `sys.path` tricks in them find that source."""
+"""Prepares a copy of each source, with today's tests laid over it, so that only the change differs.
 
-import os
-import shutil
-from collections.abc import Iterator, Sequence
+Every build and every run takes place in a fresh copy at one and the same path. So absolute paths agree
+between the sides, even `sys.path` tricks find the right source, and the user's own folders are only read.
+"""
+
+import filecmp
+import re
+from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..errors import CannotRun
-from ..sources import git
 from ..sources.trees import Tree, scratch_folder
+from . import checkouts
+from .files import add, copy_afresh, discard, make_room, remove, walk
+from .processes import end_of, environment_for, started
+from .suite import SOURCE_FOLDERS, Suite
 
-_TEST_FOLDERS = {"test", "tests"}
-_SETTINGS = (
-    "pytest.ini",
-    ".pytest.ini",
-    "pytest.toml",
-    ".pytest.toml",
-    "pyproject.toml",
-    "tox.ini",
-    "setup.cfg",
-)
-_SOURCE_FOLDERS = ("src", "lib", "python")
+_COMPILED = re.compile(r"\.(so(\.\d+)*|pyd|dll|dylib)$")
 
 
-@dataclass(frozen=True)
-class Suite:
-    """Today's tests. `paths` are those that the user named, relative to `home`."""
-
-    home: Path
-    paths: tuple[Path, ...]
-    selectors: tuple[str, ...]
-    """For each path, pytest's `::name` or nothing."""
-    within_project: bool
-    """If not, the tests have a folder of their own, directly under `home`."""
-
-    def claims(self, file: Path) -> bool:
-        """Whether this is a file of the tests. A module such as `ab_test.py` elsewhere is source."""
-        if not self.within_project:
-            return file.is_relative_to(self.paths[0].parts[0])
-        if file.name == "conftest.py" or file in self.paths or str(file) in _SETTINGS:
-            return True
-        given = any(map(file.is_relative_to, self.paths))
-        for folder in file.parents:
-            near = given or folder.parent == Path() or any(path.is_relative_to(folder) for path in self.paths)
-            if folder.name in _TEST_FOLDERS and near:
-                return True
-        return (
-            given and file.suffix == ".py" and (file.stem.startswith("test_") or file.stem.endswith("_test"))
-        )
-
-    def files(self) -> Iterator[Path]:
-        start = Path() if self.within_project else Path(self.paths[0].parts[0])
-        return (start / file for file in _walk(self.home / start) if self.claims(start / file))
-
-    def neighbours(self) -> Iterator[Path]:
-        """What lies beside the tests in a folder such as `checks/`. It may be their support, or source."""
-        for path in self.paths:
-            folder = path if (self.home / path).is_dir() else path.parent
-            packaged = any((self.home / folder).rglob("__init__.py"))
-            if folder != Path() and folder.name not in _SOURCE_FOLDERS and not packaged:
-                yield from (folder / file for file in _walk(self.home / folder))
+@dataclass
+class Side:
+    name: str
+    tree: Tree
+    copy: Path
+    """Ready to run, and never run in."""
+    laid: set[Path] = field(default_factory=set)
+    """The files in `copy` that are not this source's own: the tests, and what the checkouts share."""
+    files: dict[str, str] = field(default_factory=dict)
+    """The SHA-256 of each of the source's files that the tests imported."""
 
 
-def _walk(root: Path) -> Iterator[Path]:
-    """The files and links under `root`, relative to it, less version control, caches and environments."""
-    for folder, children, files in os.walk(root):
-        skipped = [name for name in children if name in (".git", "__pycache__", "node_modules")]
-        skipped += [name for name in children if Path(folder, name, "pyvenv.cfg").exists()]
-        children[:] = [name for name in children if name not in skipped]
-        links = [name for name in children if Path(folder, name).is_symlink()]
-        yield from (Path(folder, name).relative_to(root) for name in (*files, *links) if name != ".git")
+def is_compiled(file: Path) -> bool:
+    return bool(_COMPILED.search(file.name))
 
 
-def find_suite(paths: Sequence[str], trees: Sequence[Tree]) -> Suite:
-    """`paths` may end in pytest's `::name`. They are looked for here, then in each source's checkout."""
-    checkouts = [tree.checkout for tree in trees if tree.checkout]
-    found, selectors = list[Path](), list[str]()
-    for given in paths:
-        file, marker, selector = given.partition("::")
-        path = next((p.resolve() for base in (Path(), *checkouts) if (p := base / file).exists()), None)
-        if path is None:
-            raise CannotRun(f"there are no tests at {file!r}")
-        found.append(path)
-        selectors.append(marker + selector)
-    common = Path(os.path.commonpath([path if path.is_dir() else path.parent for path in found]))
-    project = next((h for h in (*checkouts, git.top_level(common)) if h and common.is_relative_to(h)), None)
-    home = project or common.parent
-    return Suite(home, tuple(path.relative_to(home) for path in found), tuple(selectors), project is not None)
+def import_folders(root: Path) -> list[Path]:
+    """Where the source's top modules are, relative to `root`."""
+    folders = (Path(name) for name in SOURCE_FOLDERS if (root / name).is_dir())
+    return [*(folder for folder in folders if not (root / folder / "__init__.py").exists()), Path()]
 
 
-def _copy(source: Path, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    target.unlink(missing_ok=True)
-    shutil.copy2(source, target, follow_symlinks=False)
+class Stage:
+    def __init__(self, names: Sequence[str], trees: Sequence[Tree], suite: Suite, cleanup: ExitStack) -> None:
+        self.suite, self._cleanup, self.scratch = suite, cleanup, scratch_folder(cleanup)
+        self.old = Side(names[0], trees[0], self.scratch / "old")
+        self.new = Side(names[1], trees[1], self.scratch / "new")
+        self.checkouts = list(dict.fromkeys(tree.checkout for tree in reversed(trees) if tree.checkout))
+        self.root = self.scratch / "run" / (self.checkouts[0].name if self.checkouts else "tree")
+        self.temporary = self.scratch / "tmp"
+        self._ignored = {checkout: checkouts.ignored_entries(checkout) for checkout in self.checkouts}
+        self._not_source = {checkout / entry for checkout, found in self._ignored.items() for entry in found}
+        self.linked = {entry for entry in self._not_source if checkouts.cannot_be_copied(entry)}
+        """Ignored files and folders that both sides reach through a link."""
 
+    def other(self, side: Side) -> Side:
+        return self.new if side is self.old else self.old
 
-def _carry_generated_modules(tree: Tree) -> None:
-    """A build writes modules such as `_version.py`, which git ignores and so no revision holds."""
-    assert tree.checkout is not None
-    listing = git.git(
-        tree.checkout, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"
-    )
-    for name in listing.split("\0"):
-        target = tree.root / name
-        if name.endswith(".py") and (target.parent / "__init__.py").exists() and not target.exists():
-            _copy(tree.checkout / name, target)
+    def enter(self, side: Side) -> None:
+        """Put a fresh copy of `side` at `root`, and empty the temporary folder."""
+        copy_afresh(side.copy, self.root)
+        remove(self.temporary)
+        self.temporary.mkdir()
 
+    def prepare(self, python: str, build: str | None) -> None:
+        sides = (self.old, self.new)
+        for side in sides:
+            self._copy_source(side)
+        for side in sides:
+            self._require_as_complete(side)
+        for side in sides:
+            own_tests = [file for file in walk(side.copy) if self.suite.claims(side.copy, file)]
+            if side.tree.checkout is None:
+                self._surround_wheel(side)
+            elif build:
+                self._build(side, python, build)
+            self._lay_tests(side, own_tests)
+            self._share_ignored(side, built=bool(build))
 
-def stage(tree: Tree, suite: Suite, cleanup: ExitStack) -> Path:
-    """The folder to run pytest in. The user's own folders are only read."""
-    if tree.root == suite.home and suite.within_project:
-        return tree.root
-    if tree.checkout not in (None, tree.root):
-        _carry_generated_modules(tree)
-    root = scratch_folder(cleanup) / "tree"
-    for file in _walk(tree.root):
-        if not suite.claims(file):
-            _copy(tree.root / file, root / file)
-    for file in {*suite.files(), *(file for file in suite.neighbours() if not (root / file).exists())}:
-        _copy(suite.home / file, root / file)
-    return root
+    def differences(self) -> list[Path]:
+        """The files that the sides do not have in common."""
 
+        def same(old: Path, new: Path) -> bool:
+            if old.is_symlink() or new.is_symlink():
+                return old.is_symlink() and new.is_symlink() and old.readlink() == new.readlink()
+            return filecmp.cmp(old, new, shallow=False)
 
-def import_roots(root: Path) -> list[Path]:
-    folders = (root / name for name in _SOURCE_FOLDERS)
-    return [
-        *(folder for folder in folders if folder.is_dir() and not (folder / "__init__.py").exists()),
-        root,
-    ]
+        olds, news = set(walk(self.old.copy)), set(walk(self.new.copy))
+        alike = {file for file in olds & news if same(self.old.copy / file, self.new.copy / file)}
+        return sorted((olds | news) - alike)
+
+    def _copy_source(self, side: Side) -> None:
+        tree = side.tree
+        side.copy.mkdir()
+        for file in walk(tree.root, self._not_source | {self.scratch}):
+            add(tree.root, file, side.copy, tree.checkout)
+        if tree.checkout and tree.commit and tree.checkout != tree.root:
+            checkouts.add_submodules(tree.checkout, tree.commit, side.copy, self._cleanup)
+            checkouts.fill_lfs_pointers(tree.checkout, side.copy)
+
+    def _require_as_complete(self, side: Side) -> None:
+        tree, submodules = side.tree, list[Path]()
+        if tree.checkout and tree.commit and tree.checkout != tree.root:
+            submodules = list(checkouts.submodules(tree.checkout, tree.commit))
+        elif tree.checkout and tree.commit:
+            # A submodule that is not initialised is an empty folder. One that is gone is part of the change.
+            submodules = [path for path in checkouts.submodules(tree.root) if (tree.root / path).is_dir()]
+        checkouts.require_as_complete(side.name, side.copy, submodules, self.other(side).copy)
+
+    def _surround_wheel(self, side: Side) -> None:
+        """A wheel holds only packages, so the scripts and data around them come from the other side."""
+        other = self.other(side)
+        if other.tree.checkout is None:
+            return
+        taken = {*SOURCE_FOLDERS, *(entry.name for entry in side.copy.iterdir())}
+        for file in walk(other.copy):
+            top = other.copy / file.parts[0]
+            is_module = top.suffix == ".py" or is_compiled(top) or (top / "__init__.py").exists()
+            if top.name not in taken and not is_module and add(other.copy, file, side.copy):
+                side.laid.add(file)
+
+    def _build(self, side: Side, python: str, build: str) -> None:
+        """The build sees the side's own settings, and no ignored file that could pass for its result."""
+        self.enter(side)
+        output, environment = self.scratch / "build.log", environment_for(python, self.temporary)
+        with started(["/bin/sh", "-c", build], self.root, environment, output) as process:
+            code = process.wait()
+        if code:
+            raise CannotRun(f"the build failed on {side.name} (exit code {code}): {end_of(output)}")
+        remove(side.copy)
+        self.root.rename(side.copy)
+
+    def _lay_tests(self, side: Side, own_tests: Sequence[Path]) -> None:
+        without = self.linked | {self.scratch}
+        tests = list(self.suite.files(without))
+        for file in (*own_tests, *tests):
+            discard(side.copy, file)
+        for file in (*tests, *self.suite.neighbours(without)):
+            if add(self.suite.home, file, side.copy):
+                side.laid.add(file)
+
+    def _share_ignored(self, side: Side, built: bool) -> None:
+        """A side gets what it lacks from its own checkout, and then from the other's."""
+        for checkout in sorted(self.checkouts, key=lambda checkout: checkout != side.tree.checkout):
+            takes_compiled = checkout == side.tree.checkout and not built
+            for entry in self._ignored[checkout]:
+                path = checkout / entry
+                if is_compiled(entry) and not takes_compiled:
+                    continue
+                if path in self.linked:
+                    if make_room(side.copy, entry):
+                        (side.copy / entry).symlink_to(path)
+                    continue
+                is_folder = path.is_dir() and not path.is_symlink()
+                for file in [entry / file for file in walk(path, {self.scratch})] if is_folder else [entry]:
+                    if (takes_compiled or not is_compiled(file)) and add(checkout, file, side.copy):
+                        side.laid.add(file)
+                if is_folder and make_room(side.copy, entry):
+                    (side.copy / entry).mkdir()

@@ -7,7 +7,7 @@ from typing import Any
 from ..commands.check import Report, Subject
 from ..commands.control import Control
 from ..commands.control_tests import Trials
-from ..regression.running import Side
+from .trials import trials_json
 
 FORMAT = 1
 
@@ -33,25 +33,10 @@ def check_json(report: Report) -> str:
     )
 
 
-def _side(side: Side) -> dict[str, Any]:
-    tree = side.tree
-    return {
-        "name": side.name,
-        "version": tree.version,
-        "commit": tree.commit,
-        "sha256": tree.sha256,
-        "files": side.files,
-    }
-
-
 def control_json(laws: Control | None, tests: Trials | None, exit_code: int) -> str:
     fields: dict[str, Any] = {"exit_code": exit_code, "results": [], "tests": []}
     if tests:
-        fields |= {"old": _side(tests.old), "new": _side(tests.new), "summary": tests.summary()}
-        fields["tests"] = [
-            {"test": t.test, "verdict": t.verdict, "old": t.old._asdict(), "new": t.new._asdict()}
-            for t in tests.trials
-        ]
+        fields |= trials_json(tests)
     if laws:
         fields |= {"seed": laws.settings.seed, "profile": laws.settings.profile}
         fields |= {"old": _subject(laws.old), "new": _subject(laws.new)}

@@ -135,40 +135,11 @@ def show_control(laws: Control | None, tests: Trials | None, exit_code: int) -> 
         verdicts += [pair.verdict for pair in laws.comparisons]
         problems = wording.errors([result for pair in laws.comparisons for result in (pair.old, pair.new)])
     if tests:
-        _show_trials(tests)
         verdicts += [trial.verdict for trial in tests.trials]
     reason = "something regressed" if "regressed" in verdicts else "nothing was fixed"
     outcome = ("control passed", f"control failed, {reason}", "could not run")[exit_code]
     seed = f" (seed {laws.settings.seed}, profile {laws.settings.profile})" if laws else ""
     _conclude(f"{outcome}: {wording.tally(verdicts)}{seed}", exit_code, problems)
-
-
-def _show_trials(tests: Trials) -> None:
-    for label, side in (("old", tests.old), ("new", tests.new)):
-        say(f"{label} source: {side.name}", style="bold")
-        imported = ", ".join(list(side.files)[:4]) + ", ..." * (len(side.files) > 4)
-        say(
-            *filter(None, [wording.provenance(side.tree), f"imported from it: {imported or 'nothing'}"]),
-            indent=2,
-        )
-    if shown := [trial for trial in tests.trials if trial.verdict not in ("held", "no proof")]:
-        details = ((t.new.detail or t.old.detail).partition("\n")[0][:100] for t in shown)
-        rows = (
-            (t.test, t.old.outcome, t.new.outcome, t.verdict, d) for t, d in zip(shown, details, strict=True)
-        )
-        table(("test", "old", "new", "verdict", "detail"), rows)
-    if apart := [trial for trial in tests.trials if trial.verdict == "no proof"]:
-        say(
-            "No proof: these fail on the old source only through an import or collection error.",
-            style="yellow",
-        )
-        say(*(f"{trial.test}: {trial.old.detail}" for trial in apart), indent=2)
-    if tests.old.files == tests.new.files and any(trial.verdict == "fixed" for trial in tests.trials):
-        say(
-            "The imported files are the same on both sides: the change is in data, or a test is flaky.",
-            style="yellow",
-        )
-    say(tests.summary())
 
 
 def show_diff(diff: Diff) -> None:

@@ -1,121 +1,151 @@
-"""A pytest plugin that writes down each test as it starts and ends, so that a crash loses nothing."""
+"""A pytest plugin that writes down each test as it starts and ends, so that a crash loses nothing.
 
-import faulthandler
+Its wrappers are of pluggy's older kind, the only one that pytest 6 and 7 are sure to have.
+"""
+
+from __future__ import annotations
+
+import doctest
 import json
 import os
 import sys
-import traceback
+from collections import Counter
 from collections.abc import Generator
-from pathlib import Path
-from types import ModuleType
+from typing import Any
 
+import bystander_outcomes as outcomes
 import pytest
+from bystander_orders import LACK_IN_CHILD, LOGS, ORDERS, ROOT, is_source
 
-ORDERS = json.loads(os.environ["BYSTANDER_CONTROL"])
-LOG = Path(ORDERS["logs"], "tests.jsonl")
-LAST_EVENTS = {id: event for id, event, _ in map(json.loads, LOG.read_text("utf-8").splitlines())}
-# Importing a large library takes longer than a short limit for one test.
-IMPORT_SECONDS = 5 * ORDERS["test_seconds"]
-STDERR = os.dup(2)
-
-
-def _record(test: str, outcome: str, detail: str = "") -> None:
-    with LOG.open("a", encoding="utf-8") as log:
-        log.write(json.dumps([test, outcome, detail[:500]]) + "\n")
+ONLY = None if ORDERS["only"] is None else set(ORDERS["only"])
+ONLY_FILES = {test.partition("::")[0] for test in ONLY or ()}
+DONE = set(ORDERS["done"])
+# A test's mock of `open` or `json.dumps` may still stand when its report is made.
+_LOG = os.open(LOGS / "tests.jsonl", os.O_WRONLY | os.O_APPEND)
+_write, _dumps = os.write, json.dumps
+_ids: dict[str, str] = {}
 
 
-def _lacks(error: BaseException) -> bool:
-    if isinstance(error, FileNotFoundError) and isinstance(error.filename, str):
-        path = Path(os.path.abspath(error.filename))
-        return (
-            path.is_relative_to(ORDERS["root"])
-            and (ORDERS["home"] / path.relative_to(ORDERS["root"])).exists()
-        )
-    if isinstance(error, AttributeError):
-        innermost = traceback.extract_tb(error.__traceback__)[-1].filename
-        return isinstance(error.obj, ModuleType) or innermost.endswith(("mock.py", "monkeypatch.py"))
-    return isinstance(error, ImportError)
+def _record(event: str, id: str = "", facts: object = None) -> None:
+    _write(_LOG, _dumps([event, id, facts]).encode() + b"\n")
 
 
-def _is_import_failure(error: BaseException | None) -> bool:
-    """A name or a file that only today's tree has says nothing of behaviour, however a test asks for it."""
-    return error is not None and (_lacks(error) or _is_import_failure(error.__cause__))
+def _id_of(nodeid: str) -> str:
+    return _ids.get(nodeid, "" if nodeid == "." else nodeid)
 
 
-def _begin(id: str, activity: str, seconds: float) -> None:
-    _record(id, activity)
-    faulthandler.dump_traceback_later(seconds, exit=True, file=STDERR)
+def _is_asked_for(nodeid: str) -> bool:
+    """pytest's own `file::name` would run nothing at all if one such file could not be imported."""
+    file = nodeid.partition("::")[0]
+    asked = [
+        id for id in ORDERS["asked"] if id.partition("::")[0] == file or f"/{file}".startswith(f"/{id}/")
+    ]
+    if not asked or "" in ORDERS["asked"]:
+        return True
+    return any(nodeid == id or nodeid.startswith((f"{id}::", f"{id}[", f"{id}/")) for id in asked)
 
 
-def _end(id: str) -> None:
-    faulthandler.cancel_dump_traceback_later()
-    _record(id, "ended")
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_load_initial_conftests() -> Generator[None, Any, None]:
+    _record("importing")
+    result = yield
+    error = result.excinfo[1] if result.excinfo else None
+    if type(error).__name__ == "ConftestImportFailure" and error:
+        _record("outcome", "", outcomes.of_collection(error))
+    if not isinstance(error, KeyboardInterrupt):
+        _record("ended")
 
 
-@pytest.hookimpl(wrapper=True, tryfirst=True)
-def pytest_load_initial_conftests() -> Generator[None, None, None]:
-    _begin("", "importing", IMPORT_SECONDS)
-    try:
-        return (yield)
-    finally:
-        _end("")
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_cmdline_main(config: Any) -> Generator[None, Any, None]:
+    """Turn xdist off, if it is there: a hang or a crash must belong to one test."""
+    if hasattr(config.option, "numprocesses"):
+        vars(config.option).update(numprocesses=0, dist="no", distload=False, tx=[], looponfail=False)
+    yield
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_make_collect_report(
-    collector: pytest.Collector,
-) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
-    if not isinstance(collector, pytest.Module):
-        return (yield)
-    if LAST_EVENTS.get(collector.nodeid) == "importing":
-        collector.collect = list  # It hung in an earlier process, and would again.
-        return (yield)
-    _begin(collector.nodeid, "importing", IMPORT_SECONDS)
-    report = yield
-    _end(collector.nodeid)
-    return report
+def _finder_of(docstrings: dict[str, str]) -> Any:
+    def find(finder: doctest.DocTestFinder, module: Any, *_: object, **__: object) -> list[doctest.DocTest]:
+        parse = doctest.DocTestParser().get_doctest
+        return [
+            parse(text, dict(vars(module)), name, module.__file__, 0) for name, text in docstrings.items()
+        ]
+
+    return find
 
 
-@pytest.hookimpl(trylast=True)
-def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
-    items[:] = [item for item in items if item.nodeid not in LAST_EVENTS]
+@pytest.hookimpl(hookwrapper=True)
+def pytest_make_collect_report(collector: Any) -> Generator[None, Any, None]:
+    id, kind = _id_of(collector.nodeid), type(collector).__name__
+    # Before pytest 8, a package is a kind of module.
+    is_file = isinstance(collector, pytest.Module) and kind != "Package"
+    has_doctests = kind == "DoctestModule" and is_source(str(ROOT / id))
+    if is_file and (id in DONE or (ONLY is not None and id not in ONLY_FILES)):
+        collector.collect = list
+    if is_file:
+        _record("importing", id)
+    find = doctest.DocTestFinder.find
+    if has_doctests and ORDERS["doctests"] is not None:
+        doctest.DocTestFinder.find = _finder_of(ORDERS["doctests"].get(id, {}))
+    result = yield
+    doctest.DocTestFinder.find = find
+    if result.excinfo:
+        return
+    report = result.get_result()
+    if report.failed:
+        _record("outcome", id, outcomes.of_collection(report.call.excinfo.value))
+    elif report.skipped:
+        _record("outcome", id, outcomes.of_skip(report))
+    elif has_doctests and report.result:
+        _record("doctests", id, {item.name: item.dtest.docstring for item in report.result})
+    if is_file:
+        _record("ended", id)
+
+
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_collection_modifyitems(items: list[Any]) -> Generator[None, Any, None]:
+    items[:] = [item for item in items if _is_asked_for(item.nodeid)]
+    counts: Counter[str] = Counter()
+    for nodeid in dict.fromkeys(item.nodeid for item in items):
+        id = outcomes.portable(nodeid)
+        counts[id] += 1
+        _ids[nodeid] = id if counts[id] == 1 else f"{id} #{counts[id]}"
+    yield
+    deselected = set(_ids.values()) - {_id_of(item.nodeid) for item in items}
+    items[:] = [item for item in items if ONLY is None or _id_of(item.nodeid) in ONLY]
+    selected = [_id_of(item.nodeid) for item in items]
+    _record("collected", "", {"selected": selected, "deselected": sorted(deselected)})
     # A test may end the process before the exit handler can run.
     sys.modules["sitecustomize"].log_modules()
 
 
-def pytest_collectreport(report: pytest.CollectReport) -> None:
-    if report.failed:
-        _record(
-            report.nodeid,
-            "not importable",
-            report.longreprtext.strip().splitlines()[-1].removeprefix("E").strip(),
-        )
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_runtest_protocol(item: Any) -> Generator[None, Any, None]:
+    LACK_IN_CHILD.unlink(missing_ok=True)
+    _record("running", _id_of(item.nodeid))
+    result = yield
+    if not result.excinfo:
+        _record("ended", _id_of(item.nodeid))
 
 
-def pytest_runtest_logstart(nodeid: str) -> None:
-    _begin(nodeid, "running", ORDERS["test_seconds"])
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item: Any, call: Any) -> Generator[None, Any, None]:
+    report = (yield).get_result()
+    has_lack = os.access(LACK_IN_CHILD, os.F_OK)
+    lack_in_child = json.loads(LACK_IN_CHILD.read_text()) if has_lack else []
+    report.bystander = outcomes.of_phase(item, call, report, lack_in_child)
 
 
-@pytest.hookimpl(trylast=True)
-def pytest_exception_interact(node: pytest.Item | pytest.Collector) -> None:
-    """pytest stops the timer at a failure, and the teardown is still to come."""
-    if isinstance(node, pytest.Item):
-        faulthandler.dump_traceback_later(ORDERS["test_seconds"], exit=True, file=STDERR)
+def pytest_runtest_logreport(report: Any) -> None:
+    # A plugin that runs tests in a child process makes a report of its own when that crashes.
+    facts = getattr(report, "bystander", {"outcome": "failed"} if report.failed else None)
+    subtest = getattr(report, "context", None)
+    if facts and subtest and report.failed:
+        facts = {**facts, "step": None, "failed_subtests": [outcomes.portable(repr(subtest))]}
+    if facts and report.outcome != "rerun" and (report.failed or not subtest):
+        _record("outcome", _id_of(report.nodeid), facts)
 
 
-@pytest.hookimpl(wrapper=True, tryfirst=True)
-def pytest_runtest_makereport(
-    item: pytest.Item, call: pytest.CallInfo[None]
-) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-    report = yield
-    if report.failed:
-        error = call.excinfo.value if call.excinfo else None
-        detail = call.excinfo.exconly() if call.excinfo else report.longreprtext
-        _record(item.nodeid, "not importable" if _is_import_failure(error) else "failed", detail)
-    elif report.skipped or report.when == "call":
-        _record(item.nodeid, report.outcome)
-    return report
-
-
-def pytest_runtest_logfinish(nodeid: str) -> None:
-    _end(nodeid)
+@pytest.hookimpl(tryfirst=True)
+def pytest_sessionfinish() -> None:
+    _record("exiting")

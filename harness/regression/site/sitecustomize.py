@@ -1,7 +1,6 @@
-"""Runs at the start of every Python process of a test run: steers imports to one source, and logs them.
+"""Runs at the start of every Python process of a test run: steers imports to one source, and logs them."""
 
-It stands alone, because the project under test may be bystander itself.
-"""
+from __future__ import annotations
 
 import atexit
 import json
@@ -12,8 +11,21 @@ from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 
-ORDERS = json.loads(os.environ["BYSTANDER_CONTROL"])
-ROOT = Path(ORDERS["root"])
+from bystander_causes import NAME, lack_behind
+from bystander_orders import LACK_IN_CHILD, LOGS, ORDERS, ROOT, is_under
+
+STDLIB = set(getattr(sys, "stdlib_module_names", ORDERS["stdlib"]))
+# These may lie in a checkout without being its source.
+NOT_SOURCE = [
+    ORDERS["scratch"],
+    *ORDERS["linked"],
+    Path(__file__).resolve().parent,
+    *(
+        prefix
+        for prefix in (Path(sys.prefix).resolve(), Path(sys.base_prefix).resolve())
+        if not any(is_under(Path(checkout), prefix) for checkout in ORDERS["checkouts"])
+    ),
+]
 
 
 def _defines(roots: Sequence[str], name: str) -> bool:
@@ -24,15 +36,9 @@ def _defines(roots: Sequence[str], name: str) -> bool:
 def _in_checkout(file: str) -> Path | None:
     """Where `file` lies in one of the user's checkouts, if it does and is not this run's source."""
     path = Path(file).resolve()
-    if (
-        path.is_relative_to(ROOT)
-        or "site-packages" in path.parts
-        or path.parent == Path(__file__).resolve().parent
-    ):
+    if "site-packages" in path.parts or any(is_under(path, folder) for folder in NOT_SOURCE):
         return None
-    return next(
-        (path.relative_to(folder) for folder in ORDERS["checkouts"] if path.is_relative_to(folder)), None
-    )
+    return next((path.relative_to(folder) for folder in ORDERS["checkouts"] if is_under(path, folder)), None)
 
 
 class Steering:
@@ -41,7 +47,7 @@ class Steering:
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: object = None
     ) -> ModuleSpec | None:
-        if name.partition(".")[0] in sys.stdlib_module_names:
+        if name.partition(".")[0] in STDLIB:
             return None
         if _defines(ORDERS["import_roots"], name):
             parents = [os.path.join(root, *name.split(".")[:-1]) for root in ORDERS["import_roots"]]
@@ -67,16 +73,29 @@ def log_modules() -> None:
     own, strays = [], []
     for name, module in list(sys.modules.items()):
         file = getattr(module, "__dict__", {}).get("__file__")
-        if not isinstance(file, str) or name.partition(".")[0] in sys.stdlib_module_names:
+        if not isinstance(file, str) or name.partition(".")[0] in STDLIB:
             continue
         path = Path(file).resolve()
-        if path.is_relative_to(ROOT) and "site-packages" not in path.relative_to(ROOT).parts:
+        if any(is_under(path, linked) for linked in ORDERS["linked"]):
+            continue
+        if is_under(path, ROOT) and "site-packages" not in path.relative_to(ROOT).parts:
             own.append(str(path.relative_to(ROOT)))
         elif _in_checkout(file) or _defines(ORDERS["import_roots"] + ORDERS["other_roots"], name):
             strays.append(file)
     here = str(Path(__file__).parent)
     record = {"own": own, "strays": [file for file in strays if not file.startswith(here)]}
-    Path(ORDERS["logs"], f"modules-{os.getpid()}.json").write_text(json.dumps(record))
+    # By a rename, since a process can be killed at any time.
+    (partial := LOGS / f"partial-{os.getpid()}").write_text(json.dumps(record))
+    partial.replace(LOGS / f"modules-{os.getpid()}.json")
+
+
+def _log_lack() -> None:
+    """A test sees only the exit code of a child process that ends for lack of a module."""
+    error = getattr(sys, "last_value", None)
+    if lack := lack_behind(error):
+        LACK_IN_CHILD.write_text(json.dumps([lack, f"in a child process, {type(error).__name__}: {error}"]))
+    elif error is None and sys.argv[:1] == ["-m"]:  # Python replaces this once it has found the module.
+        LACK_IN_CHILD.write_text(json.dumps([NAME, "in a child process, python -m found no such module"]))
 
 
 def _run_shadowed_sitecustomize() -> None:
@@ -88,3 +107,4 @@ def _run_shadowed_sitecustomize() -> None:
 _run_shadowed_sitecustomize()
 sys.meta_path.insert(0, Steering())
 atexit.register(log_modules)
+atexit.register(_log_lack)

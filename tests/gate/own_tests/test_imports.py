@@ -1,9 +1,8 @@
-"""`control --tests`: a user's own tests, on the old source and the new."""
+"""Which files are tests, and which source they import."""
 
 import pytest
 
 from bystander.harness import CannotRun
-from bystander.harness.commands.control_tests import control_tests
 
 OLD = "def double(x):\n    return x + 2\n"
 NEW = "def double(x):\n    return x * 2\n"
@@ -12,38 +11,6 @@ import calc
 def test_two(): assert calc.double(2) == 4
 def test_three(): assert calc.double(3) == 6
 """
-
-
-@pytest.fixture
-def verdicts(repository, here, cleanup, monkeypatch):
-    monkeypatch.chdir(here)
-    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
-
-    def run(tests="a repo/tests", old="a repo@HEAD", new="a repo", seconds=60):
-        trials = control_tests(old, new, [tests], seconds, cleanup).trials
-        return {trial.test.rpartition("::")[2]: trial.verdict for trial in trials}
-
-    return run
-
-
-def test_uncommitted_fix_and_tests_from_the_command_line(bystander, repository):
-    repository.commit({"calc/__init__.py": OLD})
-    repository.write(
-        {
-            "calc/__init__.py": NEW,
-            "calc/extra.py": "",
-            "tests/test_calc.py": TESTS,
-            "tests/test_extra.py": "import calc.extra\ndef test_extra(): pass",
-            "pytest.ini": "[pytest]\naddopts = -x -n 2 --ff",
-        }
-    )
-    status = repository.git("status", "--porcelain", "--untracked-files=all")
-    output = bystander(
-        "control", "--old", "a repo@HEAD", "--new", "a repo", "--tests", "a repo/tests", expect=0
-    )
-    assert "old: 1 failed, 1 passed, 1 not importable; new: 3 passed" in output
-    assert "tests/test_extra.py::test_extra: ModuleNotFoundError" in output.partition("No proof")[2]
-    assert repository.git("status", "--porcelain", "--untracked-files=all") == status
 
 
 EDITABLE_HOOK = """
@@ -93,56 +60,6 @@ def test_subprocesses_helpers_and_generated_modules(verdicts, repository):
         }
     )
     assert verdicts("a repo/checks/cli.py::test_cli") == {"test_cli": "fixed"}
-
-
-def test_missing_names_are_no_proof_and_hangs_and_crashes_are_failures(verdicts, repository):
-    old = "import os\ndef spin():\n    while True: pass\ndef die(): os._exit(1)\nKEPT = 1"
-    repository.commit({"calc.py": old})
-    tests = """
-import calc
-def test_spin(): calc.spin()
-def test_die(): calc.die()
-def test_attribute(): calc.added()
-def test_import(): from calc import added
-def test_patch(monkeypatch): monkeypatch.setattr(calc, "added", None)
-def test_mock():
-    with __import__("unittest.mock").mock.patch("calc.added"): pass
-def test_data(): open("data.txt").close()
-def test_skipped(): calc.KEPT == 1 or __import__("pytest").skip()
-def test_kept(): assert calc.KEPT == 1
-def test_never(): assert calc.KEPT == 3
-"""
-    repository.write(
-        {"calc.py": "spin = die = added = list\nKEPT = 2", "tests/test_calc.py": tests, "data.txt": ""}
-    )
-    assert verdicts(seconds=1) == {
-        "test_spin": "fixed",
-        "test_die": "fixed",
-        "test_attribute": "no proof",
-        "test_import": "no proof",
-        "test_patch": "no proof",
-        "test_mock": "no proof",
-        "test_data": "no proof",
-        "test_skipped": "regressed",
-        "test_kept": "regressed",
-        "test_never": "still broken",
-    }
-
-
-def test_hangs_in_a_teardown_and_in_an_import_hide_no_other_test(verdicts, repository):
-    repository.commit({"calc.py": OLD + "close = list", "slow.py": "while True: pass"})
-    teardown = "import calc\ndef test_close(request): request.addfinalizer(calc.close)"
-    repository.write(
-        {
-            "calc.py": NEW + "def close():\n    while True: pass",
-            "slow.py": "",
-            "tests/test_a.py": teardown,
-            "tests/test_b.py": "import slow\ndef test_slow(): pass",
-            "tests/test_c.py": TESTS,
-        }
-    )
-    expected = {"test_close": "regressed", "test_slow": "no proof", "test_two": "held", "test_three": "fixed"}
-    assert verdicts(seconds=0.6) == expected
 
 
 @pytest.mark.parametrize(
