@@ -67,7 +67,8 @@ class Trial:
     @property
     def needs_repeating(self) -> bool:
         """An interrupted run is repeated too, or a kill on the old side would excuse a new failure."""
-        return self.first.verdict in ("fixed", "regressed") or self.old.interrupted or self.new.interrupted
+        excuses = self.new.is_red and (self.old.interrupted or self.new.interrupted)
+        return excuses or self.first.verdict in ("fixed", "regressed")
 
     @property
     def unstable(self) -> bool:

@@ -5,6 +5,7 @@ between the sides, even `sys.path` tricks find the right source, and the user's 
 """
 
 import filecmp
+import os
 import re
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -125,6 +126,10 @@ class Stage:
     def _build(self, side: Side, python: str, build: str) -> None:
         """The build sees the side's own settings, and no ignored file that could pass for its result."""
         self.enter(side)
+        # What an earlier build left, and git does not ignore, must look out of date.
+        for file in walk(self.root):
+            if is_compiled(file) or file.suffix in (".o", ".a"):
+                os.utime(self.root / file, (0, 0), follow_symlinks=False)
         output, environment = self.scratch / "build.log", environment_for(python, self.temporary)
         with started(["/bin/sh", "-c", build], self.root, environment, output) as process:
             code = process.wait()

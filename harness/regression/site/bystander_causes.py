@@ -8,7 +8,7 @@ import traceback
 from pathlib import Path
 from types import ModuleType
 
-from bystander_orders import ORDERS, ROOT, is_source, is_under
+from bystander_orders import ORDERS, ROOT, is_source, is_staged
 
 PACKAGE = "package"
 """A module, a program or a shared library is not installed."""
@@ -30,8 +30,8 @@ def _is_deliberate(error: BaseException) -> bool:
 def _lack_of_file(error: FileNotFoundError, frame: traceback.FrameSummary) -> str | None:
     if not isinstance(error.filename, (str, os.PathLike)):
         return None
-    path = Path(os.path.abspath(error.filename))
-    if is_under(path, ROOT) and Path(ORDERS["other_copy"], path.relative_to(ROOT)).exists():
+    path = os.path.abspath(error.filename)
+    if is_staged(path) and Path(ORDERS["other_copy"], os.path.relpath(path, ROOT)).exists():
         return NAME
     return PACKAGE if frame.name == "_execute_child" and os.sep not in str(error.filename) else None
 

@@ -14,15 +14,17 @@ ORDERS = json.loads(Path(os.environ["BYSTANDER_CONTROL"]).read_text())
 ROOT = Path(ORDERS["root"])
 LOGS = Path(ORDERS["logs"])
 LACK_IN_CHILD = LOGS / "lack.json"
-_LAID = {ROOT / file for file in ORDERS["laid"]}
+_LAID = {str(ROOT / file) for file in ORDERS["laid"]}
 
 
-def is_under(path: Path, folder: Path | str) -> bool:
-    parts = Path(folder).parts
-    return path.parts[: len(parts)] == parts
+def is_under(path: str, folder: str) -> bool:
+    return f"{path}/".startswith(f"{folder}/")
+
+
+def is_staged(file: str) -> bool:
+    """Whether `file` is of the source or the tests, as opposed to the environment."""
+    return is_under(file, ORDERS["root"]) and "/site-packages/" not in file[len(ORDERS["root"]) :]
 
 
 def is_source(file: str) -> bool:
-    """Whether this side's source holds `file`, as opposed to the tests or the environment."""
-    path = Path(file)
-    return is_under(path, ROOT) and path not in _LAID and "site-packages" not in path.relative_to(ROOT).parts
+    return is_staged(file) and os.path.normpath(file) not in _LAID

@@ -7,25 +7,29 @@ import json
 import os
 import sys
 from collections.abc import Sequence
+from functools import lru_cache
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import module_from_spec, spec_from_file_location
-from pathlib import Path
 
 from bystander_causes import NAME, lack_behind
-from bystander_orders import LACK_IN_CHILD, LOGS, ORDERS, ROOT, is_under
+from bystander_orders import LACK_IN_CHILD, LOGS, ORDERS, ROOT, is_staged, is_under
 
 STDLIB = set(getattr(sys, "stdlib_module_names", ORDERS["stdlib"]))
+HERE = os.path.dirname(__file__)
+_PREFIXES = [os.path.realpath(prefix) for prefix in (sys.prefix, sys.base_prefix)]
 # These may lie in a checkout without being its source.
 NOT_SOURCE = [
     ORDERS["scratch"],
     *ORDERS["linked"],
-    Path(__file__).resolve().parent,
-    *(
-        prefix
-        for prefix in (Path(sys.prefix).resolve(), Path(sys.base_prefix).resolve())
-        if not any(is_under(Path(checkout), prefix) for checkout in ORDERS["checkouts"])
-    ),
+    *(prefix for prefix in _PREFIXES if not any(is_under(folder, prefix) for folder in ORDERS["checkouts"])),
 ]
+_real_folder = lru_cache(maxsize=None)(os.path.realpath)
+
+
+def _real(file: str) -> str:
+    """Following links for each of a large library's thousands of modules would take seconds."""
+    folder, name = os.path.split(os.path.abspath(file))
+    return os.path.realpath(file) if os.path.islink(file) else os.path.join(_real_folder(folder), name)
 
 
 def _defines(roots: Sequence[str], name: str) -> bool:
@@ -33,12 +37,12 @@ def _defines(roots: Sequence[str], name: str) -> bool:
     return any(os.path.isfile(f"{stem}.py") or os.path.isfile(f"{stem}/__init__.py") for stem in stems)
 
 
-def _in_checkout(file: str) -> Path | None:
+def _in_checkout(file: str) -> str | None:
     """Where `file` lies in one of the user's checkouts, if it does and is not this run's source."""
-    path = Path(file).resolve()
-    if "site-packages" in path.parts or any(is_under(path, folder) for folder in NOT_SOURCE):
+    path = _real(file)
+    if is_under(file, HERE) or "/site-packages/" in path or any(is_under(path, f) for f in NOT_SOURCE):
         return None
-    return next((path.relative_to(folder) for folder in ORDERS["checkouts"] if is_under(path, folder)), None)
+    return next((os.path.relpath(path, f) for f in ORDERS["checkouts"] if is_under(path, f)), None)
 
 
 class Steering:
@@ -75,15 +79,14 @@ def log_modules() -> None:
         file = getattr(module, "__dict__", {}).get("__file__")
         if not isinstance(file, str) or name.partition(".")[0] in STDLIB:
             continue
-        path = Path(file).resolve()
-        if any(is_under(path, linked) for linked in ORDERS["linked"]):
+        path = _real(file)
+        if is_under(file, HERE) or any(is_under(path, linked) for linked in ORDERS["linked"]):
             continue
-        if is_under(path, ROOT) and "site-packages" not in path.relative_to(ROOT).parts:
-            own.append(str(path.relative_to(ROOT)))
+        if is_staged(path):
+            own.append(os.path.relpath(path, ROOT))
         elif _in_checkout(file) or _defines(ORDERS["import_roots"] + ORDERS["other_roots"], name):
             strays.append(file)
-    here = str(Path(__file__).parent)
-    record = {"own": own, "strays": [file for file in strays if not file.startswith(here)]}
+    record = {"own": own, "strays": strays}
     # By a rename, since a process can be killed at any time.
     (partial := LOGS / f"partial-{os.getpid()}").write_text(json.dumps(record))
     partial.replace(LOGS / f"modules-{os.getpid()}.json")
@@ -99,7 +102,7 @@ def _log_lack() -> None:
 
 
 def _run_shadowed_sitecustomize() -> None:
-    elsewhere = [folder for folder in sys.path if folder != str(Path(__file__).parent)]
+    elsewhere = sys.path[sys.path.index(HERE) + 1 :]
     if (spec := PathFinder.find_spec("sitecustomize", elsewhere)) and spec.loader:
         spec.loader.exec_module(module_from_spec(spec))
 

@@ -152,6 +152,13 @@ PyMODINIT_FUNC PyInit__core(void) {{
         verdicts()
 
 
+def test_a_stale_result_that_git_does_not_ignore_is_built_again(verdicts, repository):
+    repository.commit({"calc.in": OLD})
+    repository.write({"calc.in": NEW, "calc.o": OLD, "tests/test_calc.py": TESTS})
+    build = "if [ calc.in -nt calc.o ] || [ ! -e calc.o ]; then cp calc.in calc.o; fi; cp calc.o calc.py"
+    assert verdicts(build=build) == FIXED
+
+
 def test_a_build_that_fails_cannot_run(verdicts, repository):
     repository.commit({"calc.py": OLD, "tests/test_calc.py": TESTS})
     with pytest.raises(CannotRun, match=r"the build failed on a repo@HEAD \(exit code 3\): no compiler"):
