@@ -1,19 +1,35 @@
-"""Runs at the start of every Python process of a test run: steers imports to one source, and logs them.
+"""Runs at the start of every Python process of a test run: steers imports to one source, and logs them."""
 
-It stands alone, because the project under test may be bystander itself.
-"""
+from __future__ import annotations
 
 import atexit
 import json
 import os
 import sys
 from collections.abc import Sequence
+from functools import lru_cache
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import module_from_spec, spec_from_file_location
-from pathlib import Path
 
-ORDERS = json.loads(os.environ["BYSTANDER_CONTROL"])
-ROOT = Path(ORDERS["root"])
+from bystander_causes import NAME, lack_behind
+from bystander_orders import LACK_IN_CHILD, LOGS, ORDERS, ROOT, is_staged, is_under
+
+STDLIB = set(getattr(sys, "stdlib_module_names", ORDERS["stdlib"]))
+HERE = os.path.dirname(__file__)
+_PREFIXES = [os.path.realpath(prefix) for prefix in (sys.prefix, sys.base_prefix)]
+# These may lie in a checkout without being its source.
+NOT_SOURCE = [
+    ORDERS["scratch"],
+    *ORDERS["linked"],
+    *(prefix for prefix in _PREFIXES if not any(is_under(folder, prefix) for folder in ORDERS["checkouts"])),
+]
+_real_folder = lru_cache(maxsize=None)(os.path.realpath)
+
+
+def _real(file: str) -> str:
+    """Following links for each of a large library's thousands of modules would take seconds."""
+    folder, name = os.path.split(os.path.abspath(file))
+    return os.path.realpath(file) if os.path.islink(file) else os.path.join(_real_folder(folder), name)
 
 
 def _defines(roots: Sequence[str], name: str) -> bool:
@@ -21,18 +37,12 @@ def _defines(roots: Sequence[str], name: str) -> bool:
     return any(os.path.isfile(f"{stem}.py") or os.path.isfile(f"{stem}/__init__.py") for stem in stems)
 
 
-def _in_checkout(file: str) -> Path | None:
+def _in_checkout(file: str) -> str | None:
     """Where `file` lies in one of the user's checkouts, if it does and is not this run's source."""
-    path = Path(file).resolve()
-    if (
-        path.is_relative_to(ROOT)
-        or "site-packages" in path.parts
-        or path.parent == Path(__file__).resolve().parent
-    ):
+    path = _real(file)
+    if is_under(file, HERE) or "/site-packages/" in path or any(is_under(path, f) for f in NOT_SOURCE):
         return None
-    return next(
-        (path.relative_to(folder) for folder in ORDERS["checkouts"] if path.is_relative_to(folder)), None
-    )
+    return next((os.path.relpath(path, f) for f in ORDERS["checkouts"] if is_under(path, f)), None)
 
 
 class Steering:
@@ -41,7 +51,7 @@ class Steering:
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: object = None
     ) -> ModuleSpec | None:
-        if name.partition(".")[0] in sys.stdlib_module_names:
+        if name.partition(".")[0] in STDLIB:
             return None
         if _defines(ORDERS["import_roots"], name):
             parents = [os.path.join(root, *name.split(".")[:-1]) for root in ORDERS["import_roots"]]
@@ -67,20 +77,32 @@ def log_modules() -> None:
     own, strays = [], []
     for name, module in list(sys.modules.items()):
         file = getattr(module, "__dict__", {}).get("__file__")
-        if not isinstance(file, str) or name.partition(".")[0] in sys.stdlib_module_names:
+        if not isinstance(file, str) or name.partition(".")[0] in STDLIB:
             continue
-        path = Path(file).resolve()
-        if path.is_relative_to(ROOT) and "site-packages" not in path.relative_to(ROOT).parts:
-            own.append(str(path.relative_to(ROOT)))
+        path = _real(file)
+        if is_under(file, HERE) or any(is_under(path, linked) for linked in ORDERS["linked"]):
+            continue
+        if is_staged(path):
+            own.append(os.path.relpath(path, ROOT))
         elif _in_checkout(file) or _defines(ORDERS["import_roots"] + ORDERS["other_roots"], name):
             strays.append(file)
-    here = str(Path(__file__).parent)
-    record = {"own": own, "strays": [file for file in strays if not file.startswith(here)]}
-    Path(ORDERS["logs"], f"modules-{os.getpid()}.json").write_text(json.dumps(record))
+    record = {"own": own, "strays": strays}
+    # By a rename, since a process can be killed at any time.
+    (partial := LOGS / f"partial-{os.getpid()}").write_text(json.dumps(record))
+    partial.replace(LOGS / f"modules-{os.getpid()}.json")
+
+
+def _log_lack() -> None:
+    """A test sees only the exit code of a child process that ends for lack of a module."""
+    error = getattr(sys, "last_value", None)
+    if lack := lack_behind(error):
+        LACK_IN_CHILD.write_text(json.dumps([lack, f"in a child process, {type(error).__name__}: {error}"]))
+    elif error is None and sys.argv[:1] == ["-m"]:  # Python replaces this once it has found the module.
+        LACK_IN_CHILD.write_text(json.dumps([NAME, "in a child process, python -m found no such module"]))
 
 
 def _run_shadowed_sitecustomize() -> None:
-    elsewhere = [folder for folder in sys.path if folder != str(Path(__file__).parent)]
+    elsewhere = sys.path[sys.path.index(HERE) + 1 :]
     if (spec := PathFinder.find_spec("sitecustomize", elsewhere)) and spec.loader:
         spec.loader.exec_module(module_from_spec(spec))
 
@@ -88,3 +110,4 @@ def _run_shadowed_sitecustomize() -> None:
 _run_shadowed_sitecustomize()
 sys.meta_path.insert(0, Steering())
 atexit.register(log_modules)
+atexit.register(_log_lack)
