@@ -101,6 +101,14 @@ class TensorArena:
         states, model_ids = self._inputs(batch)
         return self.arena.step(states, self._vector(tokens, batch, 2, filler=0), model_ids).tolist()
 
+    def step_texts(self, texts: Sequence[Sequence[int]], batch: Batch) -> Sequence[int]:
+        states, model_ids = self._inputs(batch)
+        tokens = self._vector([token for text in texts for token in text], batch, 2, filler=0)
+        return self.arena.step(states, tokens.view(len(texts), -1), model_ids).tolist()
+
+    def alphas(self, model_ids: Sequence[int]) -> Sequence[float]:
+        return self.arena.get_alphas(torch.tensor(model_ids, device=self.device)).tolist()
+
     def capture(self, batch_size: int, eos_id: int | None) -> Callable[[Batch], Table]:
         inputs = self._inputs(Batch([0] * batch_size, [-1] * batch_size))
         self.arena.advance(*inputs, eos_id=eos_id)  # A kernel cannot be compiled during capture.

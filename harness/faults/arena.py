@@ -253,6 +253,47 @@ FAULTS = (
         [Patch("arena/row_loops.py", "if state == 0:", "if state < 0:")],
     ),
     Fault(
+        "step-reads-first-token",
+        "arena.step-reads-text",
+        "torch",
+        "`step` reads only the first of [B, T] tokens.",
+        [Patch("arena/arena.py", "states, tokens, model_ids)\n", "states, tokens[:, :1], model_ids)\n")],
+    ),
+    Fault(
+        "step-takes-blanks",
+        "arena.step-reads-text",
+        "torch",
+        "In a small batch, a blank ends a match like a token that is in no phrase.",
+        [Patch("arena/row_loops.py", "if 0 <= token < vocab_size:", "if 0 <= token:")],
+    ),
+    Fault(
+        "batched-step-takes-padding",
+        "arena.step-reads-text",
+        "torch",
+        "In a large batch, a negative token ends a match.",
+        [Patch("arena/chains.py", "is_token = (tokens >= 0) & ", "is_token = ")],
+    ),
+    Fault(
+        "alphas-all-zero",
+        "arena.alphas-follow-ids",
+        "torch",
+        "`get_alphas` returns zeros.",
+        [Patch("arena/arena.py", "[:, records.ALPHA].contiguous()", "[:, records.ALPHA] * 0 + 0")],
+    ),
+    Fault(
+        "alpha-of-clamped-id",
+        "arena.alphas-follow-ids",
+        "torch",
+        "`get_alphas` gives a stream with no list the alpha of id 0.",
+        [
+            Patch(
+                "arena/arena.py",
+                "self._store.slots, model_ids)",
+                "self._store.slots, model_ids.clamp(min=0))",
+            )
+        ],
+    ),
+    Fault(
         "last-duplicate-wins",
         "tree.order-free",
         "torch",

@@ -82,6 +82,20 @@ FAULTS = (
         [Patch("arena/kernels/common.py", "(bits + 0x7FFF + ((bits >> 16) & 1)) >> 16", "bits >> 16")],
     ),
     Fault(
+        "kernel-ignores-text-stride",
+        "arena.step-reads-text",
+        "interpreter",
+        "The step kernel takes a row's tokens to be contiguous.",
+        [Patch("arena/kernels/step.py", "p_tokens += step_stride", "p_tokens += 1")],
+    ),
+    Fault(
+        "kernel-takes-blanks",
+        "arena.step-reads-text",
+        "interpreter",
+        "The step kernel skips padding but not a blank.",
+        [Patch("arena/kernels/step.py", " & (tokens < vocab_size)", "")],
+    ),
+    Fault(
         "kernel-fuses-multiply-add",
         "arena.fused-matches-dense",
         "cuda",

@@ -180,6 +180,47 @@ FAULTS = (
         [Patch("planner/pricing.py", "rate=max(old.rate, max(0,", "rate=max(0.0, max(0,")],
     ),
     Fault(
+        "nothing-retained",
+        "planner.trusted-price-tight",
+        "fitted",
+        "A forward is said to retain 0 bytes, so any split seems to fit.",
+        [Patch("planner/fitted.py", "Cost(required_bytes, retained_bytes,", "Cost(required_bytes, 0,")],
+    ),
+    Fault(
+        "everything-retained",
+        "planner.trusted-price-tight",
+        "fitted",
+        "A forward is said to retain its whole peak, so no split helps.",
+        [
+            Patch(
+                "planner/fitted.py",
+                "Cost(required_bytes, retained_bytes,",
+                "Cost(required_bytes, required_bytes,",
+            )
+        ],
+    ),
+    Fault(
+        "margin-of-100",
+        "planner.trusted-price-tight",
+        "fitted",
+        "The margin is written as a percentage and used as a factor.",
+        [Patch("planner/fitted.py", "MARGIN = 1.06", "MARGIN = 106")],
+    ),
+    Fault(
+        "always-trusted",
+        "planner.trust-follows-observation",
+        "fitted",
+        "Every price is said to be trusted.",
+        [Patch("planner/fitted.py", "retained_bytes, peaks.trusts(load))", "retained_bytes, True)")],
+    ),
+    Fault(
+        "trust-never-grows",
+        "planner.trust-follows-observation",
+        "fitted",
+        "Nothing larger than what was observed is trusted, so waves never widen.",
+        [Patch("planner/envelope.py", "TRUST_GROWTH = 4", "TRUST_GROWTH = 1")],
+    ),
+    Fault(
         "bound-without-sharing",
         "planner.lower-bound-sound",
         "fitted",
@@ -242,6 +283,20 @@ FAULTS = (
                 "[Run(chunks[i].rows, [0] * len(chunks[i].rows)) for i in order]",
             )
         ],
+    ),
+    Fault(
+        "waves-one-item-wide",
+        "planner.wave-is-widest",
+        "fitted",
+        "Every wave holds one active item.",
+        [Patch("planner/waves.py", "if qualifies or stop == self._next:", "if stop == self._next:")],
+    ),
+    Fault(
+        "untrusted-wave-widens",
+        "planner.wave-is-widest",
+        "art",
+        "A wave widens on an estimate that is not trusted.",
+        [Patch("planner/waves.py", "qualifies = cost.trusted and ", "qualifies = ")],
     ),
     Fault(
         "rank-stops-with-own-data",

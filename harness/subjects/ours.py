@@ -60,7 +60,9 @@ class OurArena:
         self._use_triton = backend != "torch"
         self._code = _accelerated(package)
         storage = {"layout", "addresses", "compact", "reserve", "state-dict", "limit", "finite-alpha"}
-        self.features = kernel_features(backend) | storage | {"fused", "eos", "narrow-ints"}
+        self.features = (
+            kernel_features(backend) | storage | {"fused", "texts", "alphas", "eos", "narrow-ints"}
+        )
         poison_new_tensors()
         if self._use_triton and self.new_arena(1, list, None).arena.backend != "triton":
             raise RuntimeError(f"the arena would not run its kernels on the {backend} backend")
@@ -162,6 +164,7 @@ class OurPlanner:
         self._code = _accelerated(package)
         self._pricing = backend
         features = {"waves": True, "lower-bound": True, "art-pricing": backend == "art"}
+        features |= {"widest-waves": True, "tight-pricing": backend == "fitted"}
         features["ranks"] = torch.distributed.is_available() and torch.distributed.is_gloo_available()
         self.features = frozenset(name for name, present in features.items() if present)
 

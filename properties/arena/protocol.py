@@ -6,6 +6,26 @@ from typing import Any, Literal, NamedTuple, Protocol
 from ...reference import Extent
 from .cases import Form, PhraseList
 
+FEATURES: frozenset[str] = frozenset(
+    {
+        "addresses",
+        "alphas",
+        "compact",
+        "eos",
+        "finite-alpha",
+        "fused",
+        "graphs",
+        "layout",
+        "limit",
+        "narrow-ints",
+        "reserve",
+        "state-dict",
+        "texts",
+        "twin",
+    }
+)
+"""Every name that an arena subject may list."""
+
 
 class Full(Exception):
     """The arena refused to grow past its limit."""
@@ -88,6 +108,14 @@ class Arena(Protocol):
 
     def step(self, tokens: Sequence[int], batch: Batch) -> Sequence[int]:
         """Feature "fused"."""
+        ...
+
+    def step_texts(self, texts: Sequence[Sequence[int]], batch: Batch) -> Sequence[int]:
+        """Feature "texts": each row's state after its text. All are of one length, and may hold blanks."""
+        ...
+
+    def alphas(self, model_ids: Sequence[int]) -> Sequence[float]:
+        """Feature "alphas"."""
         ...
 
     def capture(self, batch_size: int, eos_id: int | None) -> Callable[[Batch], Table]:

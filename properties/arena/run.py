@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ...reference import Store
-from ..expect import Violation
+from ..expect import Violation, expect
 from ..law import Deferral
 from ..trace import trace
-from .cases import Add, Compact, History, PhraseList, Refuse, Reload, Remove, Reserve, Step
-from .protocol import Arena, ArenaSubject, Batch, Built, Full, Table
+from .cases import Add, Compact, Form, History, PhraseList, Refuse, Reload, Remove, Reserve, Step
+from .protocol import Arena, ArenaSubject, Batch, Built, Full, Layout, Table
 
 PLAIN = Add(PhraseList(((0,), (0, 0, 0))))
 DEFERRALS = (
@@ -52,6 +52,33 @@ class Run:
 
     def has(self, feature: str) -> bool:
         return feature in self.subject.features
+
+    @property
+    def form(self) -> Form:
+        """The history's, with no integers narrower than the subject takes."""
+        form = self.history.form
+        if self.has("narrow-ints"):
+            return form
+        return replace(form, bits=tuple(max(32, bits) for bits in form.bits))
+
+    def layout(self) -> Layout:
+        """A rule about every slot would hold for a layout with none."""
+        layout, least = self.arena.layout(), len(self.live)
+        expect(
+            len(layout.slots) >= least,
+            "slots in the layout",
+            expected=f"{least} or more",
+            actual=len(layout.slots),
+        )
+        return layout
+
+    def addresses(self) -> list[int]:
+        """An empty list never changes, so it cannot stand for an arena that holds a model."""
+        addresses = list(self.arena.addresses())
+        if self.live:
+            known = any(address is not None for address in addresses)
+            expect(known, "addresses with a model live", expected="one or more", actual=addresses)
+        return addresses
 
     def __iter__(self) -> Iterator[Step]:
         """Apply each step, and yield it if it is to be followed by a query."""

@@ -19,13 +19,6 @@ from .strategies import formed_histories, histories, negative_histories
 _LOGITS = (-0.0, 1.5, -3.25, 0.0078125, 96.0, -math.inf, 0.0)
 
 
-def _form(run: Run) -> Form:
-    form = run.history.form
-    if run.has("narrow-ints"):
-        return form
-    return replace(form, bits=tuple(max(32, bits) for bits in form.bits))
-
-
 def _logits(rows: int, vocab_size: int) -> list["array[float]"]:
     cycle = array("f", _LOGITS) * (vocab_size // len(_LOGITS) + 2)
     return [cycle[row % len(_LOGITS) :][:vocab_size] for row in range(rows)]
@@ -71,11 +64,11 @@ def backends_agree(subject: ArenaSubject, history: History) -> None:
     run = Run(subject, history)
     for _ in run:
         # Python's indexing takes the second of these for slot 0, where a kernel sees a negative id.
-        no_model = [-1, -len(run.arena.layout().slots)] if run.has("layout") else [-1]
+        no_model = [-1, -len(run.layout().slots)] if run.has("layout") else [-1]
         rows = [(str(probe), probe.state, probe.model.id) for probe in probes_of(run)]
         rows += [(f"id {model_id}", 0, model_id) for model_id in no_model]
         # Widening a narrow input copies it, which hides its stride. So half the rows stay int64.
-        for part, form in ((rows[::2], replace(_form(run), bits=Form().bits)), (rows[1::2], _form(run))):
+        for part, form in ((rows[::2], replace(run.form, bits=Form().bits)), (rows[1::2], run.form)):
             if part:
                 names, states, model_ids = zip(*part, strict=True)
                 batch = Batch(states, model_ids, run.eos_id, form)
@@ -96,7 +89,7 @@ def _round_to(dtype: str, value: float) -> float:
 
 
 def _expect_boosted(run: Run, probes: Sequence[Probe], dtype: str) -> None:
-    batch = batch_of(probes, run.eos_id)._replace(form=_form(run))
+    batch = batch_of(probes, run.eos_id)._replace(form=run.form)
     before, dense = _logits(len(probes), run.history.vocab_size), run.advance_cheaply(batch)
     after = run.arena.boost(before, batch, dtype)
     for probe, logits, scores, boosted in zip(probes, before, dense.scores, after, strict=True):
@@ -117,7 +110,7 @@ def _expect_stepped(run: Run, probes: Sequence[Probe]) -> None:
         for token in sorted({last, *(node[-1] for node in list(probe.model.states)[1:9])})
     ]
     movers, tokens, _ = zip(*moves, strict=True)
-    states = run.arena.step(tokens, batch_of(movers)._replace(form=_form(run)))
+    states = run.arena.step(tokens, batch_of(movers)._replace(form=run.form))
     for (probe, token, expected), actual in zip(moves, states, strict=True):
         expect_equal(f"step of {probe} on token {token}", expected=expected, actual=actual)
 
@@ -173,7 +166,7 @@ def sentinel_rows_zero(subject: ArenaSubject, history: History) -> None:
     for _ in run:
         _expect_inert(run, rows)
     # Enough offers to fill the table, even if it must double first: id -1 is apt to read its last slot.
-    slots = len(run.arena.layout().slots) if run.has("layout") else len(run.live) + 2
+    slots = len(run.layout().slots) if run.has("layout") else len(run.live) + 2
     tree = run.build(PLAIN.phrases).tree
     for offer in range(min(slots - len(run.live) or slots, 128)):
         with suppress(ValueError):
@@ -192,7 +185,7 @@ def dead_ids_fail_closed(subject: ArenaSubject, history: History) -> None:
     run = Run(subject, history)
     for _ in run:
         probes_of(run)
-        slots = len(run.arena.layout().slots) if run.has("layout") else 0
+        slots = len(run.layout().slots) if run.has("layout") else 0
         live_ids = {model.id for model in run.live}
         near = [(0, model_id) for model_id in sorted({*run.store.freed_ids, len(live_ids), slots} - live_ids)]
         near += [(max(model.states.values()) + 1, model.id) for model in run.live]

@@ -22,7 +22,7 @@ history_law = partial(law, case_type=History, strategy=crowded_histories, deferr
 def offsets_non_negative(subject: ArenaSubject, history: History) -> None:
     run = Run(subject, history)
     for _ in run:
-        for index, slot in enumerate(run.arena.layout().slots):
+        for index, slot in enumerate(run.layout().slots):
             for name in ("state_offset", "arc_offset"):
                 offset = getattr(slot.extent, name)
                 expect(offset >= 0, f"{name} of slot {index}", expected="0 or more", actual=offset)
@@ -38,24 +38,28 @@ def free_slots_empty(subject: ArenaSubject, history: History) -> None:
     run = Run(subject, history)
     for _ in run:
         live_ids = {model.id for model in run.live}
-        for index, slot in enumerate(run.arena.layout().slots):
+        for index, slot in enumerate(run.layout().slots):
             if index not in live_ids:
                 expect_equal(f"free slot {index}", expected=Slot(False, 0.0, Extent()), actual=slot)
 
 
 def _live_extents(run: Run) -> Iterator[Extent]:
-    slots = run.arena.layout().slots
+    slots = run.layout().slots
     for model in run.live:
         listed = 0 <= model.id < len(slots) and slots[model.id].live
         expect(listed, f"the slot of {model}", expected="a live slot", actual=slots[model.id : model.id + 1])
-        yield slots[model.id].extent
+        extent = slots[model.id].extent
+        # Empty extents are disjoint and gapless wherever they lie.
+        sized = bool(extent.state_count or extent.arc_count) or not any(model.phrases.phrases)
+        expect(sized, f"the extent of {model}", expected="a state or an arc", actual=extent)
+        yield extent
 
 
 @history_law("arena.extents-in-bounds", "Live extents are disjoint and inside the store.", needs=["layout"])
 def extents_in_bounds(subject: ArenaSubject, history: History) -> None:
     run = Run(subject, history)
     for _ in run:
-        layout, extents = run.arena.layout(), list(_live_extents(run))
+        layout, extents = run.layout(), list(_live_extents(run))
         for store, capacity, spans in (
             ("state", layout.state_capacity, [(e.state_offset, e.state_count) for e in extents]),
             ("arc", layout.arc_capacity, [(e.arc_offset, e.arc_count) for e in extents]),
@@ -108,13 +112,13 @@ def callbacks_on_move(subject: ArenaSubject, history: History) -> None:
     run = Run(subject, replace(history, watch=True))
 
     def visible() -> object:
-        return list(run.arena.addresses()), run.arena.layout() if run.has("layout") else None
+        return run.addresses(), run.layout() if run.has("layout") else None
 
     seen: list[object] = []
     run.on_move = lambda: seen.append(visible())
-    before = list(run.arena.addresses())
+    before = run.addresses()
     for step in run:
-        after = list(run.arena.addresses())
+        after = run.addresses()
         if not isinstance(step, Reload):
             moved = after != before
             what = f"callbacks when {'an' if moved else 'no'} address changed"
@@ -151,9 +155,9 @@ def reserve_holds(subject: ArenaSubject, history: History) -> None:
     history = replace(history, steps=churn, watch=True)
     reserve, run = _exact_reserve(subject, history), Run(subject, history)
     run.apply(reserve)
-    addresses = list(run.arena.addresses())
+    addresses = run.addresses()
     for _ in run:
-        kept = addresses == list(run.arena.addresses())
+        kept = addresses == run.addresses()
         expect(kept, f"addresses after `{reserve}`", expected="the same", actual="others")
 
 

@@ -27,7 +27,8 @@ from .cases import (
 # Hypothesis shrinks towards the first entry of each of these, and repeats stand for weights.
 _VOCAB_SIZES = st.sampled_from([5, 2, 3, 4, 6, 1, 8, 5, 3, 33, 150, 160, 1025, 2080])
 _FRUGAL_VOCAB_SIZES = st.sampled_from([5, 150, 160, 3, 150, 4100, 1, 160, 1025, 150, 2080])
-_ALPHAS = st.sampled_from([1.0, -1.0, 0.3, 2.5, -0.7, 1.0, 1.7, 0.0, 1e-3, 3e38])
+_ALPHA_VALUES = (1.0, -1.0, 0.3, 2.5, -0.7, 1.0, 1.7, 0.0, 1e-3, 3e38)
+_ALPHAS = st.sampled_from(_ALPHA_VALUES)
 _SCORES = st.sampled_from([1.0, 3.0, 0.5, 2.2, 5.0, 0.0, -1.0, 0.1, -0.25])
 _SCALINGS = st.sampled_from([2.0, 1.0, 1.3, 0.25, 0.0])
 _UNK_SCORES = st.sampled_from([0.0, -0.3, 9.0, -1.0, 0.7, 9.0])
@@ -48,6 +49,15 @@ _FORMS = st.builds(
     Form,
     st.tuples(_BITS, _BITS, _BITS),
     st.tuples(_STRIDES, _STRIDES, _STRIDES, st.sampled_from([1, 2, 1])),
+)
+_FEW_FORMS = st.sampled_from([Form(), Form(strides=(2, 3, 2, 1)), Form((8, 16, 64), (1, 1, 3, 1))])
+_SLOT_STEPS = st.sampled_from(
+    [
+        *(Add(PhraseList(((0,),)), alpha) for alpha in _ALPHA_VALUES),
+        *(Remove(index) for index in (0, 0, 1, 2)),
+        Compact(),
+        Reload(),
+    ]
 )
 _SIZES = st.sampled_from([0, 3, 9, 17, 40])
 _UPKEEP: dict[str, st.SearchStrategy[Step]] = {
@@ -213,6 +223,27 @@ def negative_histories(scope: Scope) -> st.SearchStrategy[History]:
 
 def formed_histories(scope: Scope) -> st.SearchStrategy[History]:
     return histories(scope, forms=True)
+
+
+def _vocab_size(draw: st.DrawFn, scope: Scope) -> int:
+    """For laws to which the size hardly matters, and for which wide rows would take most of the time."""
+    return draw(st.sampled_from(scope.vocab_sizes or (5, 3, 2, 33, 1, 4)))
+
+
+@st.composite
+def brief_histories(draw: st.DrawFn, scope: Scope) -> History:
+    """One list of related phrases, often behind small ones, queried at the end."""
+    vocab_size = _vocab_size(draw, scope)
+    steps = [Add(PhraseList(draw(_related_phrases(_alphabet(vocab_size), 3))))]
+    steps[:0] = [Add(PhraseList(((0, 0),)))] * draw(st.sampled_from([0, 1] if scope.frugal else [0, 1, 3]))
+    return History(vocab_size, tuple(steps), form=draw(_FEW_FORMS), watch=False)
+
+
+@st.composite
+def slot_histories(draw: st.DrawFn, scope: Scope) -> History:
+    """Ids are issued, freed and issued again, to lists that differ only in their alpha."""
+    steps = draw(st.lists(_SLOT_STEPS, min_size=1, max_size=5))
+    return History(_vocab_size(draw, scope), tuple(steps))
 
 
 def reloading_histories(scope: Scope) -> st.SearchStrategy[History]:

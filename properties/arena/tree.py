@@ -6,6 +6,7 @@ from ..expect import expect_close, expect_same_row
 from ..law import law
 from ..trace import trace
 from .cases import Listing, PhraseList, Tokens
+from .probe import rows_of
 from .protocol import ArenaSubject, Batch
 from .strategies import forked_listings, listings, reordered_listings
 
@@ -14,6 +15,7 @@ class _Scorer:
     """One list alone in an arena, as given: these laws are also about the lists that are not `comparable`."""
 
     def __init__(self, subject: ArenaSubject, phrases: PhraseList, vocab_size: int) -> None:
+        self._vocab_size = vocab_size
         self._arena = subject.new_arena(vocab_size, lambda: None, None)
         self._id = self._arena.add(subject.build(phrases, vocab_size).tree, 1.0)
         self._states: dict[Tokens, int] = {(): self._arena.root_state()}
@@ -21,8 +23,9 @@ class _Scorer:
     def row(self, text: Tokens, eos_id: int | None = None) -> tuple[list[float], list[int]]:
         if text not in self._states:
             self._states[text] = self.row(text[:-1])[1][text[-1]]
-        scores, next_states = self._arena.advance(Batch([self._states[text]], [self._id], eos_id))
-        return list(scores[0]), list(next_states[0])
+        batch = Batch([self._states[text]], [self._id], eos_id)
+        ((scores, next_states),) = rows_of(self._arena.advance(batch), batch, self._vocab_size)
+        return list(scores), list(next_states)
 
     def total(self, text: Tokens, last: int, *, as_eos: bool) -> float:
         total = sum(self.row(text[:end])[0][token] for end, token in enumerate(text))

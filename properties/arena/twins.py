@@ -19,7 +19,7 @@ def _expect_alike(run: Run, twin: Run, *, layouts: bool, rows: bool) -> None:
     expect_equal("live ids", expected=[m.id for m in twin.live], actual=[m.id for m in run.live])
     expect_equal("has_models()", expected=twin.arena.has_models(), actual=run.arena.has_models())
     if layouts and run.has("layout"):
-        slots = [{i: slot for i, slot in enumerate(r.arena.layout().slots) if slot.live} for r in (twin, run)]
+        slots = [{i: slot for i, slot in enumerate(r.layout().slots) if slot.live} for r in (twin, run)]
         expect_equal("live slots", expected=slots[0], actual=slots[1])
     if rows and (probes := probes_of(twin)):
         batch = batch_of(probes, run.eos_id)
@@ -27,8 +27,8 @@ def _expect_alike(run: Run, twin: Run, *, layouts: bool, rows: bool) -> None:
 
 
 def _storage(run: Run) -> Sequence[object]:
-    addresses = list(run.arena.addresses()) if run.has("addresses") else None
-    return addresses, run.arena.layout() if run.has("layout") else None
+    addresses = run.addresses() if run.has("addresses") else None
+    return addresses, run.layout() if run.has("layout") else None
 
 
 @law(

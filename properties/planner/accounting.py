@@ -1,37 +1,50 @@
 """Laws about counting tokens and bytes."""
 
-from ...reference import account
+from ...reference import Row, account
 from ..expect import expect_equal
 from ..law import law
 from .cases import Mix
-from .protocol import PlannerSubject, Refused
-from .run import call_budget, run_waves, taught, try_admit, wave_budget
+from .protocol import Placement, PlannerSubject, Refused
+from .run import call_budget, new_planner, not_compared, run_waves, taught, try_admit, wave_budget
 from .strategies import idle_waves, mixes
+
+
+def _expect_placed(name: str, placed: Placement, row: Row) -> None:
+    expect_equal(f"packed tokens of {name}", expected=list(row.tokens), actual=list(placed.tokens))
+    positions = list(range(len(row.tokens)))
+    expect_equal(f"packed positions of {name}", expected=positions, actual=list(placed.positions))
+    if placed.parents is None:
+        not_compared("parents")
+    else:
+        expect_equal(f"number of packed rows of {name}", expected=len(row.tokens), actual=len(placed.rows))
+        parents = [-1, *placed.rows[:-1]]
+        expect_equal(f"packed parents of {name}", expected=parents, actual=list(placed.parents))
 
 
 @law(
     "planner.accounting-matches-oracle",
-    "L, P, O and the groups equal the oracle's, for all 16 output combinations.",
+    "Active tokens, packed tokens, output bytes and groups equal the oracle's, "
+    "for all 16 output combinations.",
     Mix,
     mixes,
     effort=1.6,
 )
 def accounting_matches_oracle(subject: PlannerSubject, mix: Mix) -> None:
     rows = mix.with_idle(mix.rows, long=True)
-    plan, oracle = subject.new_planner(mix.setup).plan(rows), account(mix.setup.model, rows)
-    for name in ("groups", "packed_tokens", "active_tokens", "output_bytes"):
-        if (actual := getattr(plan, name)) is not None:
-            expect_equal(name, expected=getattr(oracle, name), actual=actual)
+    plan, oracle = new_planner(subject, mix.setup).plan(rows), account(mix.setup.model, rows)
+    for name in ("groups", "packed_tokens", "output_bytes"):
+        expect_equal(name, expected=getattr(oracle, name), actual=getattr(plan, name))
+    if plan.active_tokens is None:
+        not_compared("active tokens")
+    else:
+        expect_equal("active_tokens", expected=oracle.active_tokens, actual=plan.active_tokens)
+    if not plan.placements:
+        not_compared("placements")
+        return
+    unplaced = [index for index, row in enumerate(rows) if row.active and index not in plan.placements]
+    expect_equal("active requests without a placement", expected=[], actual=unplaced)
     for index, placed in plan.placements.items():
-        tokens = list(rows[index].tokens)
-        expect_equal(f"packed tokens of request {index}", expected=tokens, actual=list(placed.tokens))
-        positions = list(range(len(tokens)))
-        expect_equal(
-            f"packed positions of request {index}", expected=positions, actual=list(placed.positions)
-        )
-        if placed.parents is not None:
-            parents = [-1, *placed.rows[:-1]]
-            expect_equal(f"packed parents of request {index}", expected=parents, actual=list(placed.parents))
+        _expect_placed(f"request {index}", placed, rows[index])
 
 
 @law(

@@ -87,4 +87,8 @@ def admitted_fits(subject: PlannerSubject, mix: Mix) -> None:
     for wave in waves:
         _expect_fits(f"required_bytes of the wave of items {list(wave.indices)}", wave, available_bytes)
     held = [index for wave in waves for index in wave.indices]
+    if refusal:
+        largest = max((planner.price(item).required_bytes for item in items[len(held) :]), default=0)
+        what = f"waves within {available_bytes} bytes, where no item that is left needs over {largest}"
+        expect(largest > available_bytes, what, expected="admission", actual=verdict(refusal))
     expect_equal("items in the waves", expected=list(range(len(held if refusal else items))), actual=held)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from ...reference import Model, Row
+from ...reference.planner.accounting import output_bytes
 from ..law import require
 
 CHECKPOINTS = ("a", "b")
@@ -216,3 +217,59 @@ class Cluster:
         lines = [f"rank {rank}: {line}" for rank, mix in enumerate(self.ranks) for line in mix.lines()]
         lines += [f"rank {rank} has a budget of 0" for rank in self.starved]
         return lines + [f"rank {rank} keeps only its inactive requests" for rank in self.idle]
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Lone requests of one kind, whose true memory is their outputs and a fixed amount for each token.
+
+    `kind` is that request at one token. The lengths in `observed` are measured exactly, in that order.
+    """
+
+    setup: Setup
+    kind: Row
+    token_bytes: int
+    retained_token_bytes: int
+    observed: tuple[int, ...]
+    priced: tuple[int, ...] = ()
+    retained_observed: bool = True
+
+    def __post_init__(self) -> None:
+        self.setup.require_valid([self.kind])
+        require(len(self.kind.tokens) == 1, "the kind must have one token")
+        require(0 <= self.retained_token_bytes <= self.token_bytes, "a token retains 0 to token_bytes")
+        require(
+            not (self.kind.no_grad and self.retained_token_bytes), "without gradients no token is retained"
+        )
+        # A pricing may take a cost that no such model could have for one that is paid only once.
+        plausible = self.token_bytes <= 4 * self.usual_token_bytes(self.setup, self.kind)
+        require(plausible, "token_bytes must be at most 4 times what is usual for the model")
+        require(bool(self.observed), "a workload needs an observation")
+        lengths = self.observed + self.priced
+        require(all(1 <= n <= 2**20 for n in lengths), "a length must be in 1..2**20")
+        require(all(n % self.setup.model.tp == 0 for n in lengths), "a length must be a multiple of TP")
+
+    @staticmethod
+    def usual_token_bytes(setup: Setup, kind: Row) -> int:
+        """About what a decoder's activations take: 24 hidden vectors, or with gradients 36 for each layer."""
+        model = setup.model
+        return (24 if kind.no_grad else 36 * model.num_layers) * model.hidden_size * model.dtype_bytes
+
+    def request(self, length: int, *, other_mode: bool = False) -> Row:
+        return replace(self.kind, tokens=self.kind.tokens * length, no_grad=self.kind.no_grad != other_mode)
+
+    def peak_bytes(self, length: int) -> int:
+        return length * (self.token_bytes + output_bytes(self.setup.model, self.kind))
+
+    def retained_bytes(self, length: int) -> int:
+        return length * (self.retained_token_bytes + output_bytes(self.setup.model, self.kind))
+
+    def lines(self) -> list[str]:
+        lines = [
+            str(self.setup),
+            f"in truth a token takes {self.peak_bytes(1)} bytes and retains {self.retained_bytes(1)}",
+        ]
+        for length in self.observed:
+            retained_bytes = self.retained_bytes(length) if self.retained_observed else None
+            lines.append(str(Lesson((self.request(length),), self.peak_bytes(length), retained_bytes)))
+        return lines + [f"price {show([self.request(length)])}" for length in self.priced]

@@ -5,13 +5,28 @@ from ..expect import expect_equal
 from ..law import law
 from .cases import Mix
 from .protocol import Planner, PlannerSubject
-from .run import active_split, call_budget, run_waves, taught, try_admit, verdict, wave_budget
+from .run import (
+    active_split,
+    call_budget,
+    new_planner,
+    not_compared,
+    run_waves,
+    taught,
+    try_admit,
+    verdict,
+    wave_budget,
+)
 from .strategies import idle_calls, idle_mixes, idle_waves
 
 
 def _bytes(planner: Planner, rows: list[Row]) -> dict[str, int]:
     price = planner.price(rows)
     return {"required_bytes": price.required_bytes, "retained_bytes": price.retained_bytes}
+
+
+def _note_hidden_learning(subject: PlannerSubject, mix: Mix, learned: object) -> None:
+    """If `learned()` does not tell a planner that has observed from a new one, comparing it shows nothing."""
+    not_compared("what was learned", learned == new_planner(subject, mix.setup).learned())
 
 
 @law(
@@ -51,6 +66,7 @@ def inactive_calibration_free(subject: PlannerSubject, mix: Mix) -> None:
         what = f"price of {len(later)} requests after observing beside long ones"
         expect_equal(what, expected=_bytes(short, later), actual=_bytes(long, later))
     expect_equal("what was learned beside long ones", expected=short.learned(), actual=long.learned())
+    _note_hidden_learning(subject, mix, short.learned())
 
 
 @law(
@@ -121,6 +137,7 @@ def all_inactive_costs_nothing(subject: PlannerSubject, mix: Mix) -> None:
     expect_equal("price", expected={"required_bytes": 0, "retained_bytes": 0}, actual=_bytes(planner, rows))
     expect_equal("admission", expected="admitted at 0 bytes", actual=verdict(try_admit(planner, rows, 0)))
     learned, price = planner.learned(), _bytes(planner, list(mix.rows))
+    _note_hidden_learning(subject, mix, learned)
     planner.observe(rows, 10**9, 10**8)
     expect_equal("what is learned after observing it", expected=learned, actual=planner.learned())
     expect_equal("price of later work", expected=price, actual=_bytes(planner, list(mix.rows)))

@@ -9,6 +9,11 @@ from .cases import Setup
 
 T = TypeVar("T")
 
+FEATURES: frozenset[str] = frozenset(
+    {"art-pricing", "lower-bound", "ranks", "tight-pricing", "waves", "widest-waves"}
+)
+"""Every name that a planner subject may list."""
+
 
 class Refused(Exception):
     """The planner found no way to fit a call."""
@@ -30,7 +35,10 @@ class Placement(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """`active_tokens` is None if the subject keeps no such figure. `placements` is by request index."""
+    """Only `active_tokens` may be None, if the subject keeps no such figure.
+
+    `placements` has every active request by its index, or is empty if the subject packs no tensors.
+    """
 
     groups: frozenset[Group]
     packed_tokens: int
@@ -86,6 +94,8 @@ class Planner(Protocol):
 
 
 class PlannerSubject(Protocol):
+    """Further features, which are promises and add no method: "tight-pricing" and "widest-waves"."""
+
     features: frozenset[str]
 
     def new_planner(self, setup: Setup) -> Planner: ...

@@ -6,11 +6,21 @@ from typing import NamedTuple
 from ...reference import Row
 from ..expect import expect
 from ..trace import trace
-from .cases import Budget, Mix, show
+from .answers import Answering
+from .cases import Budget, Mix, Setup, show
 from .protocol import Admission, Planner, PlannerSubject, Refused, Wave
 
 # A rank yields empty waves for as long as another still has items.
 _SPARE_WAVES = 200
+
+
+def new_planner(subject: PlannerSubject, setup: Setup) -> Planner:
+    return Answering(subject.new_planner(setup))
+
+
+def not_compared(what: str, left_out: bool = True) -> None:
+    """Count a case in which the subject gave nothing for a part of a law that it may leave out."""
+    trace.mark(f"not compared: {what}", left_out)
 
 
 def teach(planner: Planner, mix: Mix, long: bool | None = None) -> Planner:
@@ -21,13 +31,7 @@ def teach(planner: Planner, mix: Mix, long: bool | None = None) -> Planner:
 
 
 def taught(subject: PlannerSubject, mix: Mix, long: bool | None = None) -> Planner:
-    return teach(subject.new_planner(mix.setup), mix, long)
-
-
-def _expect_indices(what: str, indices: Sequence[int], count: int) -> None:
-    expect(
-        all(0 <= index < count for index in indices), what, expected=f"indices below {count}", actual=indices
-    )
+    return teach(new_planner(subject, mix.setup), mix, long)
 
 
 def try_admit(planner: Planner, rows: Sequence[Row], available_bytes: int) -> Admission | Refused:
@@ -36,8 +40,6 @@ def try_admit(planner: Planner, rows: Sequence[Row], available_bytes: int) -> Ad
     except Refused as refusal:
         trace.mark("refusal")
         return refusal
-    for chunk in admission.chunks:
-        _expect_indices("a chunk", chunk, len(rows))
     trace.mark("split", len(admission.chunks) > 1)
     return admission
 
@@ -68,7 +70,6 @@ def run_waves(planner: Planner, mix: Mix, items: Sequence[Sequence[Row]], availa
     waves: list[Wave] = []
     try:
         for wave in planner.waves(items, available_bytes):
-            _expect_indices("a wave", wave.indices, len(items))
             waves.append(wave)
             # Each wave is progress, so a long run is no hang, and an endless one must be caught here.
             trace.at_step(trace.step)

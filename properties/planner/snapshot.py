@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from ...reference import Account, ArtPricing, Price, Row, account
 from .cases import Mix
 from .protocol import Planner, PlannerSubject
+from .run import new_planner
 
 
 class Oracle(ArtPricing):
@@ -38,4 +39,4 @@ def fields(planner: Planner | Oracle, features: frozenset[str], mix: Mix) -> Ite
 
 
 def snapshot(subject: PlannerSubject, mix: Mix) -> Iterator[tuple[str, str]]:
-    return fields(subject.new_planner(mix.setup), subject.features, mix)
+    return fields(new_planner(subject, mix.setup), subject.features, mix)

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from typing import get_args
 
 from hypothesis import strategies as st
 
 from ...reference import Model, Row, account
 from ..law import Scope
-from .cases import Budget, Cluster, Growth, Idle, Lesson, Mix, Setup
+from .cases import Budget, Cluster, Growth, Idle, Lesson, Mix, Setup, Workload
 
 _Strategy = Callable[[Scope], st.SearchStrategy[Mix]]
 
@@ -255,3 +256,61 @@ def clusters(draw: st.DrawFn, scope: Scope) -> Cluster:
         ranks = tuple(replace(mix, budget=Budget(width=100)) for mix in ranks)
     some_rank = st.sampled_from([*[()] * 5, *((rank,) for rank in range(len(ranks)))])
     return Cluster(ranks, starved=draw(some_rank), idle=draw(some_rank))
+
+
+# The strategies below make few draws, because drawing takes longer than their laws do.
+_FEW_SETUPS = st.sampled_from(
+    [
+        Setup(Model(*shape, tp))
+        for shape in ((8, 4, 32, 2), (4, 1, 7, 4), (64, 7, 1000, 4), (896, 24, 151_936, 2))
+        for tp in (1, 1, 2, 4)
+    ]
+)
+_KINDS = st.sampled_from(
+    [
+        replace(row, tokens=(1,), no_grad=no_grad)
+        for row in _SINGLE_OUTPUTS * 5 + _ALL_OUTPUTS
+        for no_grad in (False, True)
+    ]
+)
+_OBSERVED_LENGTHS = st.lists(st.sampled_from([1, 3, 16, 50, 256]), min_size=1, max_size=3)
+_ITEM_TOKENS = [(1,), (2, 2), (1, 1, 1), (1, 1, 2), (3,) * 8, (0,)]
+_BRIEF_ITEMS = st.sampled_from([items for count in (2, 3) for items in product(_ITEM_TOKENS, repeat=count)])
+
+
+@st.composite
+def workloads(draw: st.DrawFn, scope: Scope) -> Workload:
+    """Priced below, between and above what was observed, out to where trust may end."""
+    setup, kind = draw(_FEW_SETUPS), draw(_KINDS)
+    token_bytes = int(Workload.usual_token_bytes(setup, kind) * draw(st.sampled_from([1, 0.05, 0.4, 1.7, 4])))
+    retained_share = 0 if kind.no_grad else draw(st.sampled_from([0.5, 0.05, 0.9, 1]))
+    observed = draw(_OBSERVED_LENGTHS)
+    low, high = min(observed), max(observed)
+    priced = sorted({1, (low + high) // 2, high + 1, 2 * high, 4 * high, 8 * high})
+    return Workload(
+        setup,
+        kind,
+        token_bytes,
+        int(token_bytes * retained_share),
+        tuple(length * setup.model.tp for length in observed),
+        tuple(length * setup.model.tp for length in priced),
+        retained_observed=not draw(_SOMETIMES),
+    )
+
+
+@st.composite
+def brief_waves(draw: st.DrawFn, scope: Scope) -> Mix:
+    """Two to six short items, some with a common prefix, of which either the budget or trust ends a wave."""
+    setup, kind = draw(_FEW_SETUPS), draw(_KINDS)
+    rows = [replace(kind, tokens=tokens) for tokens in draw(_BRIEF_ITEMS)]
+    if draw(_SOMETIMES):
+        rows[-1] = replace(draw(_KINDS), tokens=rows[-1].tokens)
+    observed = tuple(rows[: draw(st.sampled_from([1, 3, 1, 2, 0]))])
+    lessons = (Lesson(observed, 10**5 * sum(len(row.tokens) for row in observed)),) if observed else ()
+    return Mix(
+        setup,
+        lessons,
+        tuple(rows),
+        budget=Budget(0, draw(st.sampled_from([0, -1, 0])), draw(st.sampled_from([2, 3, 4, 100]))),
+        repeats=draw(st.sampled_from([1, 2, 2])),
+    )

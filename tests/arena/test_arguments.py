@@ -26,6 +26,7 @@ REFUSALS = [
     ("reserve", (100, 100, 1.5), TypeError, "arcs"),
     ("reserve", (2**20 + 1,), ArenaFullError, "models; the limit"),
     ("reserve", (100, 2**40), ArenaFullError, "states; the limit"),
+    ("reserve", (100, 100, 2**28 + 1), ValueError, "arcs; the limit is 268,435,456"),
     ("get_init_states", (-1,), ValueError, "batch_size"),
     ("get_alphas", ([0],), TypeError, "model_ids"),
     ("advance", ([0, 0], ROWS), TypeError, "states"),
@@ -89,6 +90,16 @@ def test_an_id_of_any_integer_type_is_removed_once(model_id):
     with pytest.raises(ValueError, match="not a live model"):
         arena.remove_model(0)
     assert [arena.add_model(TREE), arena.add_model(TREE)] == [0, 1]
+
+
+@pytest.mark.parametrize("use_triton", [None, False])
+def test_a_cpu_runs_torch_and_answers_in_the_stated_types(use_triton):
+    arena = BiasingArena(5, use_triton=use_triton)
+    ids, states = torch.tensor([arena.add_model(TREE)], dtype=torch.int8), torch.zeros(1, dtype=torch.int8)
+    assert arena.backend == "torch"
+    scores, next_states = arena.advance(states, ids)
+    assert {scores.dtype, arena.get_alphas(ids).dtype} == {torch.float32}
+    assert {next_states.dtype, arena.step(states, states, ids).dtype} == {torch.int64}
 
 
 def test_the_arena_works_without_triton():

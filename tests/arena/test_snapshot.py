@@ -53,6 +53,15 @@ def test_a_loaded_arena_behaves_like_the_saved_one(saved, occupants):
     assert behaviour(loaded) == behaviour(saved)
 
 
+def test_the_reserve_belongs_to_the_arena_that_loads(saved):
+    loaded = BiasingArena(5)
+    loaded.reserve(states=500)
+    saved.reserve(arcs=500)
+    loaded.load_state_dict(saved.state_dict())
+    assert loaded.layout().state_capacity == 500
+    assert loaded.layout().arc_capacity < 500
+
+
 def test_an_empty_snapshot_empties_an_arena(saved):
     saved.load_state_dict(BiasingArena(5).state_dict())
     assert not saved.has_models()

@@ -1,6 +1,7 @@
 """Adding, removing, compacting, growing and moving."""
 
 import copy
+import itertools
 import pickle
 import random
 
@@ -91,6 +92,29 @@ def test_bytes_do_not_depend_on_the_vocabulary():
         arena.add_model(BoostingTree.from_token_ids([[1, 2, 3] * 9, [4, 1]], vocab_size))
         sizes.add(arena.nbytes)
     assert len(sizes) == 1
+
+
+def test_a_slot_takes_32_bytes_a_state_40_and_an_arc_12():
+    arena, sizes = BiasingArena(5), []
+    for totals in ((100, 100, 100), (1100, 100, 100), (1100, 1100, 100), (1100, 1100, 1100)):
+        arena.reserve(*totals)
+        sizes.append(arena.nbytes)
+    assert [after - before for before, after in itertools.pairwise(sizes)] == [32_000, 40_000, 12_000]
+
+
+def test_a_full_table_doubles_tells_every_callback_and_never_shrinks():
+    calls = []
+    arena = BiasingArena(5, lambda: calls.append("first"))
+    arena.reserve(models=4, states=20, arcs=100)
+    arena.reallocation_callbacks.append(lambda: calls.append("second"))
+    calls.clear()
+    for size in (20, 1):
+        arena.add_model(tree_of(size))
+    assert calls == ["first", "second"]
+    for model_id in (0, 1):
+        arena.remove_model(model_id)
+    arena.compact()
+    assert (arena.layout().state_capacity, arena.layout().arc_capacity) == (40, 100)
 
 
 def test_max_bytes_refuses_only_what_cannot_fit():

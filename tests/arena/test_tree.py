@@ -82,6 +82,8 @@ def test_phrases_may_be_arrays_tensors_or_iterators(convert):
         ({"context_score": math.nan}, ValueError, "context_score"),
         ({"depth_scaling": None}, TypeError, "depth_scaling"),
         ({"unk_score": -1.0}, ValueError, 'scoring="nemo"'),
+        ({"final_eos_score": 2.0}, ValueError, 'scoring="nemo"'),
+        ({"uniform_weights": True}, ValueError, 'scoring="nemo"'),
     ],
 )
 def test_bad_input_is_named(arguments, error, message):

@@ -17,4 +17,4 @@ def test_compiled_kernels_keep_every_law_at_real_vocabulary_sizes(report, vocab_
     results = report(
         "check", *laws, "--backend", "cuda", "--vocab", vocab_size, "--profile", profile, expect=0
     )
-    assert [(r["backend"], r["status"]) for r in results["results"]] == [("cuda", "held")] * 20
+    assert [(r["backend"], r["status"]) for r in results["results"]] == [("cuda", "held")] * 22

@@ -2,6 +2,7 @@
 
 import math
 import pickle
+from unittest.mock import Mock
 
 import pytest
 
@@ -73,6 +74,14 @@ def test_a_split_keeps_shared_prefixes_together_in_any_order(shape, pricing, rng
 
 
 @PRICINGS
+def test_chunks_are_balanced_on_tokens_and_inactive_requests_go_with_the_first(shape, pricing):
+    requests = [row(1, 12), row(2), row(3), row(4), Request([9] * 100)]
+    planner = taught(shape, pricing, requests)
+    admission = planner.admit(requests, planner.lower_bound(requests).required_bytes - 1)
+    assert admission.chunks == ((0, 4), (1, 2, 3))
+
+
+@PRICINGS
 @pytest.mark.parametrize("bad", [-1, math.nan, "8GB", None, True])
 def test_a_bad_budget_is_named(shape, pricing, bad):
     planner = Planner(shape, pricing=pricing)
@@ -136,6 +145,22 @@ def test_the_budget_is_read_once_for_each_wave_and_a_lone_item_is_split_or_refus
     assert next(waves).admission.chunks == ((0,), (1,))
     with pytest.raises(AdmissionError, match=r"item 2 requires .* and 10 are available"):
         next(waves)
+
+
+def test_an_inactive_item_joins_the_wave_of_the_active_one_before_it_or_the_first(shape):
+    idle = Request([9])
+    waves = list(Planner(shape).waves([idle, row(1), idle, row(2), idle, idle], math.inf))
+    assert [wave.indices for wave in waves] == [(0, 1, 2), (3, 4, 5)]
+    assert [wave.admission.chunks for wave in waves] == [((0, 1, 2),)] * 2
+
+
+def test_a_call_costs_one_all_reduce_and_waves_one_each_and_two_more(shape):
+    group = Mock(**{"name.return_value": "gloo", "size.return_value": 1, "rank.return_value": 0})
+    planner = Planner(shape, group=group)
+    planner.admit([row(1), row(2)], math.inf)
+    assert group.allreduce.call_count == 1
+    assert len(list(planner.waves([row(1), row(2), row(3)], math.inf))) == 3
+    assert group.allreduce.call_count == 1 + 3 + 2
 
 
 def test_no_items_give_no_wave_and_inactive_ones_a_free_wave(shape):

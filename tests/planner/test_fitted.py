@@ -151,6 +151,49 @@ def test_outputs_that_grew_in_step_with_tokens_do_not_hide_the_cost_of_tokens():
     assert required(planner, grad=4096) >= 4096 * GRAD_RATE
 
 
+@pytest.mark.parametrize(
+    ("shape", "mode", "widths", "outputs"),
+    [
+        (DECODER, "no_grad", 24, 1),
+        (DECODER, "grad", 36 * 24, 3),
+        (replace(DECODER, recompute=True), "grad", 96, 3),
+    ],
+)
+def test_a_cold_estimate_is_the_stated_figure_plus_6_percent(shape, mode, widths, outputs):
+    planner = Planner(shape)
+    plan = work(planner, **{mode: 100}, logits=True)
+    stated = 100 * widths * 896 * 2 + outputs * plan.output_bytes
+    assert planner.price(plan).required_bytes == pytest.approx(1.06 * stated, abs=1)
+
+
+def test_until_it_is_observed_a_forward_retains_everything_or_without_gradients_its_outputs():
+    planner = Planner(DECODER)
+    with_grad, without = work(planner, grad=1024), work(planner, no_grad=1024)
+    planner.observe(with_grad, 1024 * GRAD_RATE)
+    planner.observe(without, 1024 * NO_GRAD_RATE)
+    assert planner.price(with_grad).retained_bytes == planner.price(with_grad).required_bytes
+    assert 1 <= planner.price(without).retained_bytes / without.output_bytes <= 1.1
+
+
+def test_of_groups_without_gradients_only_the_widest_counts_with_the_outputs_of_all():
+    planner = Planner(DECODER)
+    wide, narrow = (
+        Request([1] * size, hidden_states=True, no_grad=True, checkpoint=name)
+        for size, name in ((100, "a"), (60, "b"))
+    )
+    added = planner.lower_bound([wide, narrow]).required_bytes - planner.lower_bound([wide]).required_bytes
+    assert 1 <= added / planner.plan([narrow]).output_bytes <= 1.1
+
+
+def test_work_without_gradients_adds_only_what_it_was_seen_to_add_to_a_gradient_peak():
+    planner = Planner(DECODER)
+    planner.observe(work(planner, no_grad=8192), 8192 * NO_GRAD_RATE)
+    planner.observe(work(planner, grad=256), 256 * GRAD_RATE)
+    assert required(planner, grad=256, no_grad=8192) >= 256 * GRAD_RATE + 8192 * NO_GRAD_RATE
+    planner.observe(work(planner, grad=256, no_grad=8192), 256 * GRAD_RATE)
+    assert required(planner, grad=256, no_grad=8192) <= 1.1 * 256 * GRAD_RATE
+
+
 def test_a_backward_peak_does_not_raise_what_the_forward_retains():
     planner = Planner(DECODER)
     plan = work(planner, grad=1024)

@@ -1,6 +1,7 @@
 """Packed tensors, accounting and the checks on a request."""
 
 import itertools
+import json
 import pickle
 from dataclasses import replace
 
@@ -39,6 +40,9 @@ def test_a_group_holds_each_prefix_once_and_rebuilds_every_request(shape, tp, dr
                 assert before[: len(prefix) - 1] == prefix[:-1]
             assert group.packed_tokens == len(group.tokens) == -(-len(row_of) // tp) * tp
             assert (group.parents[len(row_of) :] == -1).all()
+            assert not group.tokens[len(row_of) :].any()
+            assert not group.positions[len(row_of) :].any()
+            assert list(group.requests) == [requests[index] for index in sorted(group.request_indices)]
         assert plan.packed_tokens == sum(group.packed_tokens for group in plan.groups)
 
 
@@ -49,6 +53,25 @@ def test_bytes_ignore_order_and_inactive_requests_but_not_content(shape, rng, dr
     assert planner.plan([Request([7]), *rng.sample(requests, len(requests))]).to_bytes() == expected
     for change in ({"input_tokens": [1, 3]}, {"top_k": 1}, {"no_grad": True}, {"checkpoint": "b"}):
         assert planner.plan([*requests[:-1], replace(requests[-1], **change)]).to_bytes() != expected
+
+
+def test_bytes_are_a_line_of_json_and_three_tensors_without_the_labels(shape):
+    first, second = (Planner(shape).plan([Request([5, 6], labels)]).to_bytes() for labels in ([1, 2], [3, 4]))
+    header, _, tensors = first.partition(b"\n")
+    assert json.loads(header)["format"] == 1
+    assert np.frombuffer(tensors, "<i8").tolist() == [5, 6, 0, 1, -1, 0]
+    assert first == second
+
+
+@pytest.mark.parametrize("pricing", ["fitted", "art"])
+def test_the_lower_bound_is_the_price(shape, pricing, draw_mix):
+    planner = Planner(shape, tp=4, pricing=pricing)
+    for _ in range(4):
+        requests = draw_mix()
+        plan = planner.plan(requests)
+        assert planner.lower_bound(requests) == planner.price(plan)
+        planner.observe(plan, 100_000, 10_000)
+        assert planner.lower_bound(requests) == planner.price(plan)
 
 
 def test_output_bytes_and_token_counts(shape):
@@ -149,6 +172,7 @@ def test_an_endless_call_is_refused(shape):
         (lambda shape: ModelShape(1, 1, 1, torch.bfloat16), "dtype_bytes"),
         (lambda shape: Planner((8, 4, 32, 2)), "shape"),
         (lambda shape: Planner(shape, tp=0), "tp"),
+        (lambda shape: Planner(shape, tp=4097), "tp"),
         (lambda shape: Planner(shape, pricing="best"), "pricing"),
         (lambda shape: Planner(shape, group="world"), "group"),
         (lambda shape: Planner(shape).plan(Request([1])), "requests"),

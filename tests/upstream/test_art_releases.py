@@ -34,6 +34,7 @@ BROKEN = {
     "0.5.21": {*ALWAYS_BROKEN, "all-active-identical"},
     "0.5.23": {*ALWAYS_BROKEN, "all-active-identical"},
 }
+UNSUPPORTED = {"ranks-agree", "trust-follows-observation", "trusted-price-tight", "wave-is-widest"}
 
 
 def idle(length):
@@ -112,7 +113,7 @@ def test_the_gate_finds_what_is_broken_and_clears_the_rest(report, subject, vers
     assert {name for name, result in results.items() if result["status"] == "broken"} == BROKEN[version]
     assert {name for name, result in results.items() if result["status"] != "held"} == {
         *BROKEN[version],
-        "ranks-agree",
+        *UNSUPPORTED,
     }
     assert any("injected" in note for note in found["subjects"][0]["notes"])
 
