@@ -1,6 +1,22 @@
-"""The gate: subjects, the runner, reports, the command line and the pytest plugin."""
+"""Everything that runs laws: gates, the command line and the pytest plugin."""
 
-from .errors import CannotRun
-from .plugin import law_tests
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["CannotRun", "law_tests"]
+from .core.errors import CannotRun, Unsupported
+
+if TYPE_CHECKING:
+    from .core.loading.stand_ins import stand_ins
+    from .families.gate import Gate
+    from .plugin import law_tests
+
+__all__ = ["CannotRun", "Gate", "Unsupported", "law_tests", "stand_ins"]
+
+# pytest imports this package into every session, and a gate must not have to import pytest.
+_LOADED_ON_USE = {"Gate": ".families.gate", "law_tests": ".plugin", "stand_ins": ".core.loading.stand_ins"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LOADED_ON_USE:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_LOADED_ON_USE[name], __name__), name)

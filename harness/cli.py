@@ -1,47 +1,43 @@
-"""The `bystander` command. It reads arguments and hands over to `commands` and `reports`."""
+"""The `bystander` command. It reads arguments and hands over to `core.commands` and `core.reports`."""
 
 import os
-import random
 import signal
 import sys
 import traceback
 from contextlib import ExitStack, suppress
-from dataclasses import replace
-from enum import StrEnum
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import psutil
 import typer
 
-from .cases import DEFAULT_CASES, read_case, read_corpus
-from .commands import bisect as bisecting
-from .commands import check as checking
-from .commands import control as controlling
-from .commands.check import Runner, select_laws
-from .commands.control_tests import DEFAULT_TEST_SECONDS, control_tests
-from .commands.diff import diff as compare
-from .commands.faults import hunt
-from .engine.records import Settings
-from .engine.session import Workers
-from .errors import CannotRun
-from .faults.catalogue import FAULTS
-from .faults.planting import find_fault
-from .files import prepare, write_text
-from .known import read_known
-from .reports import terminal
-from .reports.json_report import check_json, control_json
-from .reports.junit import check_junit
-from .reports.markdown import check_markdown
-from .reports.trials import show_trials
-from .reports.wording import printable
-from .sources.releases import cache_folder
-from .sources.source import resolve
-from .subjects.kinds import BACKEND_NAMES
+from . import table
+from .core import options
+from .core.cases import DEFAULT_CASES, read_case, read_corpus
+from .core.commands import bisect as bisecting
+from .core.commands import check as checking
+from .core.commands import control as controlling
+from .core.commands import diff as diffing
+from .core.commands import replay as replaying
+from .core.commands.control_tests import DEFAULT_TEST_SECONDS, control_tests
+from .core.commands.faults import hunt
+from .core.commands.laws import list_laws
+from .core.commands.planning import Selection
+from .core.errors import CannotRun, did_you_mean
+from .core.files import prepare, write_reports
+from .core.known import read_known
+from .core.options import ProfileName, runner_from, settings_from
+from .core.reports import console, terminal
+from .core.reports.json_report import check_json, control_json
+from .core.reports.junit import check_junit
+from .core.reports.markdown import check_markdown
+from .core.reports.wording import printable
+from .core.resolving import default_subject, our_version, resolve, resolve_all
+from .core.sources.releases import cache_folder
+from .core.sources.trees import warn_if_behind
 
 app = typer.Typer(
-    help="What takes no part must change nothing: laws for GPU bookkeeping code.\n\n"
+    help="What takes no part must change nothing: laws for ML systems code.\n\n"
     "A SUBJECT is builtin, PROJECT==VERSION, a folder, a wheel, FOLDER@REV, module:factory or fault:NAME.\n\n"
     "Exit 0: all is well. Exit 1: a law is broken, or a control or diff failed. Exit 2: could not run.",
     add_completion=False,
@@ -52,85 +48,70 @@ app = typer.Typer(
 )
 
 
-class Profile(StrEnum):
-    quick = "quick"
-    ci = "ci"
-    deep = "deep"
+_DEFAULT_SUBJECT = ". with a gate, or else builtin"
 
 
-Laws = Annotated[list[str] | None, typer.Option("--law", metavar="GLOB", help="Only these laws. Repeatable.")]
-Effort = Annotated[Profile, typer.Option(help="How many examples each law gets.")]
-Seed = Annotated[int | None, typer.Option(help="Random unless given, and always printed.")]
-Count = Annotated[str, typer.Option("-n", metavar="N|auto", help="Worker processes; 0 runs in this one.")]
-Tx = Annotated[list[str] | None, typer.Option(metavar="SPEC", help="A worker as xdist names it. Repeatable.")]
-Vocab = Annotated[
-    list[int] | None, typer.Option(min=1, help="Try the arena at this vocabulary size. Repeatable.")
-]
-Timeout = Annotated[
-    float | None, typer.Option(min=0.01, metavar="SECONDS", help="When a step or test counts as hung.")
-]
-Corpus = Annotated[
-    Path | None, typer.Option(metavar="FOLDER", help="Cases to run first [default: bystander-corpus].")
-]
-Backends = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only these backends. Repeatable.")]
-Cases = Annotated[Path, typer.Option(metavar="FOLDER", help="Where shrunk cases are saved.")]
-Json = Annotated[Path | None, typer.Option("--json", metavar="FILE", help="Write a JSON report.")]
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"bystander {our_version()}")
+        raise typer.Exit
 
 
-def _settings(
-    seed: int | None,
-    profile: Profile,
-    vocab: list[int] | None = None,
-    timeout: float | None = None,
-    backend: list[str] | None = None,
-) -> Settings:
-    for name in set(backend or ()) - set(BACKEND_NAMES):
-        raise CannotRun(f"there is no backend {name!r}, only {', '.join(BACKEND_NAMES)}")
-    seed = random.randrange(10**6) if seed is None else seed
-    return Settings(seed, profile.value, tuple(vocab or ()), timeout, tuple(backend or ()))
-
-
-def _runner(count: str, tx: list[str] | None) -> Runner:
-    if count != "auto" and not count.isdecimal():
-        raise CannotRun(f"-n takes a number of workers or auto, not {count!r}")
-    return partial(
-        terminal.run_with_progress, workers=Workers(None if count == "auto" else int(count), tuple(tx or ()))
-    )
+@app.callback()
+def _before_any_command(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 @app.command()
 def check(
     subjects: Annotated[
-        list[str] | None, typer.Argument(metavar="[SUBJECT]...", show_default="builtin")
+        list[str] | None, typer.Argument(metavar="[SUBJECT]...", show_default=_DEFAULT_SUBJECT)
     ] = None,
-    law: Laws = None,
-    profile: Effort = Profile.ci,
-    seed: Seed = None,
-    n: Count = "auto",
-    known: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Laws that are known to be broken.")
+    gate: options.Gates = None,
+    base: Annotated[
+        str | None, typer.Option(metavar="SUBJECT", help="Fail only on what this subject does not break too.")
     ] = None,
-    json: Json = None,
+    law: options.Laws = None,
+    target: options.Targets = None,
+    profile: options.Profile = ProfileName.ci,
+    seed: options.Seed = None,
+    n: options.Count = "auto",
+    known: options.Known = None,
+    json: options.Json = None,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a JUnit report.")] = None,
     markdown: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a Markdown summary.")] = None,
-    corpus: Corpus = None,
-    cases: Cases = DEFAULT_CASES,
-    backend: Backends = None,
-    vocab: Vocab = None,
-    timeout: Timeout = None,
-    tx: Tx = None,
+    corpus: options.Corpus = None,
+    cases: options.Cases = DEFAULT_CASES,
+    backend: options.Backends = None,
+    vocab: options.Vocab = None,
+    timeout: options.Timeout = None,
+    tx: options.Tx = None,
 ) -> None:
     """Search for cases that break the laws."""
-    laws, entries, saved, run = select_laws(law or ()), read_known(known), read_corpus(corpus), _runner(n, tx)
+    entries, saved = read_known(known), read_corpus(corpus)
+    names = list(dict.fromkeys(subjects or [default_subject(gate or ())]))
     prepare(json, junit, markdown)
     with ExitStack() as cleanup:
-        sources = [resolve(name, cleanup) for name in dict.fromkeys(subjects or ["builtin"])]
-        settings = _settings(seed, profile, vocab, timeout, backend)
-        report = checking.check(sources, laws, settings, run, corpus=saved, known=entries, cases=cases)
-    for path, render in ((json, check_json), (junit, check_junit), (markdown, check_markdown)):
-        if path:
-            write_text(path, render(report))
+        run = runner_from(n, tx, cleanup)
+        found = resolve_all([*names, base] if base is not None else names, cleanup, gate or ())
+        report = checking.check(
+            found[: len(names)],
+            Selection(law or (), target or (), backend or ()),
+            settings_from(seed, profile, vocab, timeout),
+            run,
+            base=None if base is None else found[-1],
+            corpus=saved,
+            known=entries,
+            cases=cases,
+        )
+    report.warnings += [warning for name in names if base for warning in warn_if_behind(base, name)]
     terminal.show_check(report)
+    renderers = ((json, check_json), (junit, check_junit), (markdown, check_markdown))
+    write_reports((path, render(report)) for path, render in renderers if path)
     raise typer.Exit(report.exit_code)
 
 
@@ -138,21 +119,24 @@ def check(
 def control(
     old: Annotated[str, typer.Option(metavar="SUBJECT", help="The source before the fix.")],
     new: Annotated[str, typer.Option(metavar="SUBJECT", help="The source after it.")],
-    law: Laws = None,
+    gate: options.Gates = None,
+    law: options.Laws = None,
+    target: options.Targets = None,
     tests: Annotated[
         list[str] | None,
         typer.Option(metavar="PATH", help="Your own tests, in place of the laws. Repeatable."),
     ] = None,
-    json: Json = None,
-    profile: Effort = Profile.ci,
-    seed: Seed = None,
-    n: Count = "auto",
-    corpus: Corpus = None,
-    cases: Cases = DEFAULT_CASES,
-    backend: Backends = None,
-    vocab: Vocab = None,
-    timeout: Timeout = None,
-    tx: Tx = None,
+    json: options.Json = None,
+    profile: options.Profile = ProfileName.ci,
+    seed: options.Seed = None,
+    n: options.Count = "auto",
+    known: options.Known = None,
+    corpus: options.Corpus = None,
+    cases: options.Cases = DEFAULT_CASES,
+    backend: options.Backends = None,
+    vocab: options.Vocab = None,
+    timeout: options.Timeout = None,
+    tx: options.Tx = None,
     python: Annotated[
         str | None, typer.Option(metavar="PATH", help="The Python that runs your tests [default: this one].")
     ] = None,
@@ -162,36 +146,27 @@ def control(
     pytest_arguments: Annotated[list[str] | None, typer.Argument(metavar="[-- PYTEST OPTIONS]")] = None,
 ) -> None:
     """Prove a fix: something is red on the old source and green on the new, and nothing regresses."""
-    laws, run = select_laws(law or ()), _runner(n, tx)
     if not tests and (python or build or pytest_arguments):
         raise CannotRun("--python, --build and arguments for pytest need --tests")
     prepare(json)
     by_laws = by_tests = None
     with ExitStack() as cleanup:
-        if law or not tests:
-            sources, settings = (
-                (resolve(old, cleanup), resolve(new, cleanup)),
-                _settings(seed, profile, vocab, timeout, backend),
+        if law or target or gate or not tests:
+            entries, saved, run = read_known(known), read_corpus(corpus), runner_from(n, tx, cleanup)
+            before, after = resolve_all([old, new], cleanup, gate or ())
+            selection = Selection(law or (), target or (), backend or ())
+            settings = settings_from(seed, profile, vocab, timeout)
+            by_laws = controlling.control(
+                before, after, selection, settings, run, corpus=saved, known=entries, cases=cases
             )
-            by_laws = controlling.control(*sources, laws, settings, run, read_corpus(corpus), cases)
         if tests:
-            by_tests = control_tests(
-                old,
-                new,
-                tests,
-                timeout or DEFAULT_TEST_SECONDS,
-                cleanup,
-                python,
-                build,
-                pytest_arguments or (),
-            )
+            seconds = timeout or DEFAULT_TEST_SECONDS
+            by_tests = control_tests(old, new, tests, seconds, cleanup, python, build, pytest_arguments or ())
     compared = [*(by_laws.comparisons if by_laws else ()), *(by_tests.trials if by_tests else ())]
-    exit_code = controlling.exit_code(item.verdict for item in compared)
-    if json:
-        write_text(json, control_json(by_laws, by_tests, exit_code))
-    if by_tests:
-        show_trials(by_tests)
-    terminal.show_control(by_laws, by_tests, exit_code)
+    exit_code = 2 if by_laws and by_laws.not_run else controlling.exit_code(item.verdict for item in compared)
+    warnings = [*(by_laws.warnings if by_laws else ()), *warn_if_behind(old, new)]
+    terminal.show_control(by_laws, by_tests, exit_code, warnings)
+    write_reports([(json, control_json(by_laws, by_tests, exit_code, warnings))])
     raise typer.Exit(exit_code)
 
 
@@ -199,19 +174,23 @@ def control(
 def diff(
     first: Annotated[str, typer.Argument(metavar="SUBJECT")],
     second: Annotated[str, typer.Argument(metavar="SUBJECT")],
-    profile: Effort = Profile.ci,
-    seed: Seed = None,
-    backend: Backends = None,
-    vocab: Vocab = None,
-    timeout: Timeout = None,
+    gate: options.Gates = None,
+    target: options.Targets = None,
+    profile: options.Profile = ProfileName.ci,
+    seed: options.Seed = None,
+    n: options.Count = "auto",
+    backend: options.Backends = None,
+    vocab: options.Vocab = None,
+    timeout: options.Timeout = None,
+    tx: options.Tx = None,
 ) -> None:
-    """Compare two subjects byte for byte, on the same all-active mixes and arena histories."""
+    """Run the same cases on two subjects, and compare the results byte for byte."""
     with ExitStack() as cleanup:
-        found = compare(
-            resolve(first, cleanup),
-            resolve(second, cleanup),
-            _settings(seed, profile, vocab, timeout, backend),
-        )
+        run = runner_from(n, tx, cleanup)
+        one, other = resolve_all([first, second], cleanup, gate or ())
+        selection = Selection((), target or (), backend or ())
+        found = diffing.diff(one, other, selection, settings_from(seed, profile, vocab, timeout), run)
+    found.warnings += warn_if_behind(first, second)
     terminal.show_diff(found)
     raise typer.Exit(found.exit_code)
 
@@ -219,20 +198,16 @@ def diff(
 @app.command()
 def replay(
     case: Annotated[Path, typer.Argument(metavar="CASE.json")],
-    subject: Annotated[str, typer.Argument(metavar="[SUBJECT]")] = "builtin",
-    timeout: Timeout = None,
+    subject: Annotated[str | None, typer.Argument(metavar="[SUBJECT]", show_default=_DEFAULT_SUBJECT)] = None,
+    gate: options.Gates = None,
+    timeout: options.Timeout = None,
 ) -> None:
     """Run one saved case."""
-    saved, settings = read_case(case), Settings(seed=0, hang_seconds=timeout, search=False)
+    saved = read_case(case)
     with ExitStack() as cleanup:
-        source = resolve(subject, cleanup)
-        report = checking.check(
-            [source], [saved.law], settings, _runner("0", None), corpus=[saved], cases=None
-        )
-    # Asked to show a case, replay shows it, whether or not its law is known to be broken.
-    report.results = [replace(result, known=False) for result in report.results]
-    if saved.subject not in (None, subject):
-        terminal.say(f"This case was found on {saved.subject}, and is replayed on {subject}.")
+        run = runner_from("auto", None, cleanup)
+        found = resolve(default_subject(gate or ()) if subject is None else subject, cleanup, gate or ())
+        report = replaying.replay(saved, found, timeout, run)
     terminal.show_check(report)
     raise typer.Exit(report.exit_code)
 
@@ -241,20 +216,27 @@ def replay(
 def bisect(
     subjects: Annotated[list[str], typer.Argument(metavar="FOLDER@GOOD..BAD | SUBJECT SUBJECT...")],
     law: Annotated[str, typer.Option(metavar="ID", help="The law to follow.")],
-    profile: Effort = Profile.ci,
-    seed: Seed = None,
-    cases: Cases = DEFAULT_CASES,
-    timeout: Timeout = None,
+    gate: options.Gates = None,
+    target: options.Targets = None,
+    profile: options.Profile = ProfileName.ci,
+    seed: options.Seed = None,
+    n: options.Count = "auto",
+    cases: options.Cases = DEFAULT_CASES,
+    backend: options.Backends = None,
+    timeout: options.Timeout = None,
 ) -> None:
     """Find the first commit or subject at which a law breaks, or at which it is fixed."""
-    if len(laws := select_laws([law])) > 1:
-        raise CannotRun(f"--law must name one law, and {law!r} matches {len(laws)}")
-    settings = _settings(seed, profile, timeout=timeout)
-    terminal.say(f"following {laws[0].id} (seed {settings.seed}, profile {settings.profile})")
-    found = bisecting.bisect(
-        laws[0], subjects, settings, cases, lambda name, news: terminal.say(f"  {name}: {news}")
-    )
-    terminal.show_bisection(found)
+    settings = settings_from(seed, profile, timeout=timeout)
+    console.say(f"following {law} (seed {settings.seed}, profile {settings.profile})")
+    with ExitStack() as cleanup:
+        probe = bisecting.Prober(
+            Selection([law], target or (), backend or ()),
+            gate or (),
+            settings,
+            runner_from(n, None, cleanup),
+            lambda name, news: console.say(f"{name}: {news}", indent=2),
+        )
+        terminal.show_bisection(bisecting.bisect(probe, subjects, cases))
 
 
 @app.command()
@@ -265,30 +247,47 @@ def faults(
         typer.Option(metavar="GLOB", help="Try these laws, not just the one each fault aims at."),
     ] = None,
     seeds: Annotated[int, typer.Option(min=1, help="How many seeds, counting up from --seed.")] = 3,
-    seed: Seed = None,
-    profile: Effort = Profile.ci,
-    n: Count = "auto",
-    tx: Tx = None,
+    seed: options.Seed = None,
+    profile: options.Profile = ProfileName.ci,
+    n: options.Count = "auto",
+    tx: options.Tx = None,
     list_only: Annotated[bool, typer.Option("--list", help="Describe the faults and run nothing.")] = False,
 ) -> None:
     """Plant faults in a copy of our own code, and show that the laws catch them."""
-    chosen = [find_fault(name.removeprefix("fault:")) for name in names or FAULTS]
+    chosen = [table.find_fault(name.removeprefix("fault:")) for name in names or table.FAULTS]
     if list_only:
-        terminal.table(
-            ("fault", "law", "backend", "mistake"), ((f.name, f.law, f.backend, f.mistake) for f in chosen)
-        )
+        rows = ((fault.name, fault.law, fault.backend, fault.mistake) for fault in chosen)
+        console.table(("fault", "law", "backend", "mistake"), rows)
         return
-    settings = _settings(seed, profile)
+    settings = settings_from(seed, profile)
     with ExitStack() as cleanup:
-        catches = hunt(chosen, select_laws(law) if law else None, settings, seeds, _runner(n, tx), cleanup)
+        catches = hunt(chosen, law or (), settings, seeds, runner_from(n, tx, cleanup), cleanup)
     terminal.show_faults(catches, settings.seed)
     raise typer.Exit(int(any(catch.missed for catch in catches)))
 
 
 @app.command()
-def laws(law: Laws = None) -> None:
-    """List the laws."""
-    terminal.show_laws(select_laws(law or ()))
+def laws(
+    subject: Annotated[str | None, typer.Argument(metavar="[SUBJECT]")] = None,
+    gate: options.Gates = None,
+    law: options.Laws = None,
+    target: options.Targets = None,
+) -> None:
+    """List the laws that a gate declares. With no gate and no subject, those of every family."""
+    terminal.show_laws(list_laws(subject, gate or (), Selection(law or (), target or ())))
+
+
+@app.command()
+def gates(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None) -> None:
+    """List the built-in gates, or print one, to copy and edit."""
+    known = {gate.name: gate for gate in table.built_in_gates()}
+    if name is None:
+        console.table(("gate", "for a subject that has"), ((g.name, g.marker) for g in known.values()))
+    elif name in known:
+        sys.stdout.buffer.write(known[name].path.read_bytes())
+    else:
+        advice = did_you_mean(name, known, f"There are {', '.join(known)}.")
+        raise CannotRun(f"there is no built-in gate {name!r}. {advice}")
 
 
 def _stop_children() -> None:
@@ -300,8 +299,10 @@ def _stop_children() -> None:
 
 
 def main() -> None:
-    # A cancelled CI job sends SIGTERM, and should clean up as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A cancelled CI job sends SIGTERM and a closed terminal SIGHUP. Both should clean up as Ctrl-C does.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup.
+            signal.signal(number, signal.default_int_handler)
     os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", str(cache_folder() / "hypothesis"))
     try:
         app(prog_name="bystander")

@@ -1,15 +1,15 @@
 """The pytest plugin. pytest loads it into every session, so at import it loads nothing more."""
 
-import atexit
 import os
-import random
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import pytest
+
+if TYPE_CHECKING:
+    from .core.engine.records import Job
+
+File = str | os.PathLike[str]
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -26,55 +26,28 @@ def law_tests(
     laws: Sequence[str] = (),
     profile: str = "ci",
     seed: int | None = None,
-    known: str | os.PathLike[str] | None = None,
-    corpus: str | os.PathLike[str] | None = None,
+    known: File | None = None,
+    corpus: File | None = None,
+    gate: File | Sequence[File] = (),
+    targets: Sequence[str] = (),
+    base: str | None = None,
 ) -> Callable[..., None]:
-    """A test for each law and backend: `test_laws = law_tests("my.module:factory")`.
+    """A test for each law and backend: `test_laws = law_tests(gate="gate.py")`.
 
-    The arguments are those of `bystander check`. A known broken law is an expected failure, and an
-    unsupported one is skipped. Without `seed`, each run draws one, which a failure reports.
+    The arguments are those of `bystander check`. With `gate`, the subject is the current folder unless you
+    name another. A known or inherited broken law is an expected failure, and an unsupported one is skipped.
+    Without `seed`, each run draws one, which a failure reports.
     """
-    from .cases import DEFAULT_CASES, read_corpus, save_case
-    from .commands.check import built_in_known, plan_jobs, select_laws
-    from .engine.jobs import run_job
-    from .engine.records import PROFILES, Settings
-    from .errors import CannotRun
-    from .known import apply_known, read_known
-    from .reports.wording import finding_lines, printable
-    from .sources.source import resolve
+    from .core.law_tests import LawTests
 
-    if profile not in PROFILES:
-        raise CannotRun(f"profile must be one of {', '.join(PROFILES)}, not {profile!r}")
-    cleanup = ExitStack()
-    atexit.register(cleanup.close)
-    source = resolve(subject, cleanup)
-    entries = [*read_known(None if known is None else Path(known)), *built_in_known(source)]
-    settings = Settings(random.randrange(10**6) if seed is None else seed, profile)
-    selected = select_laws([laws] if isinstance(laws, str) else laws)
-    jobs = plan_jobs(source, selected, settings, read_corpus(None if corpus is None else Path(corpus)))
-    if not jobs:
-        raise CannotRun(f"no selected law applies to {subject}")
+    gates = [os.fspath(file) for file in ([gate] if isinstance(gate, str | os.PathLike) else gate)]
+    name = "." if gates and subject == "builtin" else subject
+    tests = LawTests(name, gates, base, laws, targets, profile, seed, known, corpus)
 
-    @pytest.mark.parametrize("job", jobs, ids=lambda job: f"{job.law}-{job.backend.name}")
-    def test_law(job: Any, pytestconfig: pytest.Config) -> None:
-        options = {name: pytestconfig.getoption(f"bystander_{name}", None) for name in ("seed", "profile")}
-        chosen = replace(
-            job.settings, **{name: value for name, value in options.items() if value is not None}
+    @pytest.mark.parametrize("job", tests.jobs, ids=lambda job: f"{job.declared.label}-{job.side.backend}")
+    def test_law(job: "Job", pytestconfig: pytest.Config) -> None:
+        tests.run(
+            job, **{name: pytestconfig.getoption(f"bystander_{name}", None) for name in ("seed", "profile")}
         )
-        result = run_job(replace(job, settings=chosen)).result
-        # One test sees one backend, so it can call an entry stale only if the entry can mean no other.
-        alone = sum(other.law == job.law for other in jobs) == 1
-        stale = apply_known([entry for entry in entries if entry.backend or alone], [result])
-        apply_known(entries, [result])
-        if result.status == "unsupported":
-            pytest.skip(f"unsupported: {result.note}")
-        if result.known:
-            pytest.xfail("known to be broken")
-        if result.status == "broken":
-            save_case(result, DEFAULT_CASES)
-            heading = f"{job.law} is broken on {subject} ({job.backend.name}, seed {chosen.seed})"
-            pytest.fail(printable("\n".join([heading, *finding_lines(result)])), pytrace=False)
-        if result.status == "error" or stale:
-            pytest.fail(printable(stale[0] if stale else f"could not run: {result.note}"), pytrace=False)
 
     return test_law

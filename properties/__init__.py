@@ -6,10 +6,11 @@ from .arena.cases import Form, PhraseList
 from .arena.protocol import Arena, ArenaSubject, Batch, Built, Full, Layout, Slot, Table
 from .expect import Violation
 from .law import LAWS, Law, Scope
-from .planner.cases import Setup
+from .planner.cases import CHECKPOINTS, Setup
 from .planner.protocol import Admission, Placement, Plan, Planner, PlannerSubject, Refused, Wave
 
 __all__ = [
+    "CHECKPOINTS",
     "LAWS",
     "Admission",
     "Arena",

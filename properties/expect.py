@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 
 class Violation(Exception):
-    """A law is broken."""
+    """A law is broken. The lines of `detail` are shown as they are, above the two values."""
 
-    def __init__(self, what: str, *, expected: str, actual: str) -> None:
+    def __init__(self, what: str, *, expected: str, actual: str, detail: Sequence[str] = ()) -> None:
         super().__init__(f"{what}: expected {expected}, got {actual}")
         self.what = what
         self.expected = expected
         self.actual = actual
+        self.detail = tuple(detail)
 
 
 def expect(holds: bool, what: str, *, expected: str, actual: object) -> None:

@@ -2,11 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from hypothesis.strategies import SearchStrategy
-
-Part = Literal["arena", "planner"]
 
 
 class Case(Protocol):
@@ -55,12 +53,14 @@ class Law(Generic[C]):
     kernel: bool
     """Whether a kernel can break it, which earns it time in the interpreter."""
     effort: float
-    """Its examples, as a multiple of the profile's."""
+    """Has no effect: every law gets its profile's number of examples."""
     deferrals: tuple[Deferral[C], ...]
 
     @property
-    def part(self) -> Part:
-        return "planner" if self.id.startswith("planner.") else "arena"
+    def part(self) -> str:
+        """The family, which is the start of the id. The tree laws are part of the arena's."""
+        family = self.id.partition(".")[0]
+        return "arena" if family == "tree" else family
 
 
 LAWS: dict[str, Law[Any]] = {}
@@ -74,7 +74,6 @@ def law(
     *,
     needs: Sequence[str] = (),
     kernel: bool = False,
-    effort: float = 1.0,
     deferrals: tuple[Deferral[C], ...] = (),
 ) -> Callable[[Check[C]], Check[C]]:
     """Register the decorated check of (subject, case)."""
@@ -82,7 +81,7 @@ def law(
     def register(check: Check[C]) -> Check[C]:
         if id in LAWS:
             raise ValueError(f"law {id} is defined twice")
-        LAWS[id] = Law(id, sentence, case_type, strategy, check, frozenset(needs), kernel, effort, deferrals)
+        LAWS[id] = Law(id, sentence, case_type, strategy, check, frozenset(needs), kernel, 1.0, deferrals)
         return check
 
     return register

@@ -7,10 +7,14 @@ class Trace:
     def __init__(self) -> None:
         self.step = 0
         self.marks: set[str] = set()
+        self.rewritten = False
+        """Whether the subject was given another case than the one that was drawn."""
+        self.hollow: str | None = None
+        """Why the case checked nothing, if it did not. A law with only such cases has not held."""
         self.on_step: Callable[[int], None] = lambda step: None
 
     def restart(self) -> None:
-        self.marks = set()
+        self.marks, self.rewritten, self.hollow = set(), False, None
         self.at_step(0)
 
     def at_step(self, step: int) -> None:

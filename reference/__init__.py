@@ -3,7 +3,7 @@
 from .arena.scoring import next_node, score_row, text_total
 from .arena.store import Extent, Store
 from .arena.tree import Tree
-from .planner.accounting import Account, Model, Row, account
+from .planner.accounting import Account, Group, Model, Row, account
 from .planner.admission import cheapest_split_bytes, split_bytes
 from .planner.pricing import ArtPricing, Price, Profile
 
@@ -11,6 +11,7 @@ __all__ = [
     "Account",
     "ArtPricing",
     "Extent",
+    "Group",
     "Model",
     "Price",
     "Profile",

@@ -158,7 +158,6 @@ def _expect_inert(run: Run, rows: Sequence[tuple[int, int]], when: str = "") -> 
     "`boost_` leaves the row's bits.",
     strategy=negative_histories,
     kernel=True,
-    effort=0.7,
 )
 def sentinel_rows_zero(subject: ArenaSubject, history: History) -> None:
     run = Run(subject, history)
@@ -179,7 +178,6 @@ def sentinel_rows_zero(subject: ArenaSubject, history: History) -> None:
     "Any other id that is not live, or a state outside its tree, acts like id -1 and the call ends.",
     strategy=histories,
     kernel=True,
-    effort=0.5,
 )
 def dead_ids_fail_closed(subject: ArenaSubject, history: History) -> None:
     run = Run(subject, history)

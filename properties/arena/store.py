@@ -18,7 +18,7 @@ from .strategies import crowded_histories
 history_law = partial(law, case_type=History, strategy=crowded_histories, deferrals=DEFERRALS)
 
 
-@history_law("arena.offsets-non-negative", "No slot's offset is ever negative.", needs=["layout"], effort=0.6)
+@history_law("arena.offsets-non-negative", "No slot's offset is ever negative.", needs=["layout"])
 def offsets_non_negative(subject: ArenaSubject, history: History) -> None:
     run = Run(subject, history)
     for _ in run:
@@ -32,7 +32,6 @@ def offsets_non_negative(subject: ArenaSubject, history: History) -> None:
     "arena.free-slots-empty",
     "A slot that is not live holds the one empty descriptor.",
     needs=["layout"],
-    effort=0.6,
 )
 def free_slots_empty(subject: ArenaSubject, history: History) -> None:
     run = Run(subject, history)
@@ -95,7 +94,7 @@ def slot_reuse(subject: ArenaSubject, history: History) -> None:
         issued.update(model.id for model in run.live)
 
 
-@history_law("arena.has-models", "`has_models()` is true exactly while a model is live.", effort=0.5)
+@history_law("arena.has-models", "`has_models()` is true exactly while a model is live.")
 def has_models(subject: ArenaSubject, history: History) -> None:
     emptying = (Remove(),) * sum(isinstance(step, Add) for step in history.steps)
     run = Run(subject, replace(history, steps=history.steps + emptying, watch=True))
@@ -147,7 +146,6 @@ def _exact_reserve(subject: ArenaSubject, history: History) -> Reserve:
     "arena.reserve-holds",
     "Within the reserve no address changes, under any churn.",
     needs=["reserve", "addresses"],
-    effort=0.7,
 )
 def reserve_holds(subject: ArenaSubject, history: History) -> None:
     steps = history.without_refusals().steps
@@ -168,7 +166,6 @@ GRAPH_ROWS = 16
     "arena.graph-replay-current",
     "A CUDA graph captured earlier sees every later add, removal and compaction.",
     needs=["graphs"],
-    effort=0.5,
 )
 def graph_replay_current(subject: ArenaSubject, history: History) -> None:
     run = Run(subject, replace(history, watch=True))

@@ -36,7 +36,6 @@ def _storage(run: Run) -> Sequence[object]:
     "A refused call (bad id, bad alpha, wrong vocabulary, full) leaves no trace.",
     History,
     refusing_histories,
-    effort=1.4,
 )
 def refusal_changes_nothing(subject: ArenaSubject, history: History) -> None:
     run, twin = Run(subject, history), Run(subject, history)
@@ -68,7 +67,6 @@ def refusal_changes_nothing(subject: ArenaSubject, history: History) -> None:
     History,
     reloading_histories,
     needs=["state-dict"],
-    effort=0.7,
 )
 def state_dict_round_trip(subject: ArenaSubject, history: History) -> None:
     run, twin = Run(subject, history), Run(subject, history)

@@ -27,7 +27,6 @@ def _expect_placed(name: str, placed: Placement, row: Row) -> None:
     "for all 16 output combinations.",
     Mix,
     mixes,
-    effort=1.6,
 )
 def accounting_matches_oracle(subject: PlannerSubject, mix: Mix) -> None:
     rows = mix.with_idle(mix.rows, long=True)
@@ -52,7 +51,6 @@ def accounting_matches_oracle(subject: PlannerSubject, mix: Mix) -> None:
     "Plans, wave statistics and errors count every token; every request gets an output.",
     Mix,
     idle_waves,
-    effort=0.6,
 )
 def telemetry_counts_all(subject: PlannerSubject, mix: Mix) -> None:
     planner, rows = taught(subject, mix), mix.with_idle(mix.rows, long=True)

@@ -16,7 +16,6 @@ from .strategies import calls, reordered_calls
     "Request order changes no estimate and no admission.",
     Mix,
     reordered_calls,
-    effort=1.6,
 )
 def order_free(subject: PlannerSubject, mix: Mix) -> None:
     planner, reordered = (

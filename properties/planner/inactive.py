@@ -34,7 +34,6 @@ def _note_hidden_learning(subject: PlannerSubject, mix: Mix, learned: object) ->
     "An inactive request's length changes no estimate, retained cost, split lower bound or wave.",
     Mix,
     idle_waves,
-    effort=0.7,
 )
 def inactive_length_free(subject: PlannerSubject, mix: Mix) -> None:
     planner = taught(subject, mix, long=False)
@@ -58,7 +57,6 @@ def inactive_length_free(subject: PlannerSubject, mix: Mix) -> None:
     "An inactive request's length changes neither what is learned nor the price of later work.",
     Mix,
     idle_mixes,
-    effort=0.6,
 )
 def inactive_calibration_free(subject: PlannerSubject, mix: Mix) -> None:
     short, long = taught(subject, mix, long=False), taught(subject, mix, long=True)
@@ -110,7 +108,6 @@ def inactive_split_free(subject: PlannerSubject, mix: Mix) -> None:
     Mix,
     idle_waves,
     needs=["waves"],
-    effort=0.7,
 )
 def inactive_wave_free(subject: PlannerSubject, mix: Mix) -> None:
     available_bytes = wave_budget(taught(subject, mix), mix)
@@ -130,7 +127,6 @@ def inactive_wave_free(subject: PlannerSubject, mix: Mix) -> None:
     "An all-inactive call costs 0 and teaches nothing.",
     Mix,
     idle_mixes,
-    effort=0.4,
 )
 def all_inactive_costs_nothing(subject: PlannerSubject, mix: Mix) -> None:
     planner, rows = taught(subject, mix), mix.with_idle((), long=True)

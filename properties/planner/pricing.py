@@ -16,7 +16,6 @@ from .strategies import boundary_mixes, free_layout_mixes, growing_mixes, observ
     Mix,
     boundary_mixes,
     needs=["art-pricing"],
-    effort=3,
 )
 def all_active_identical(subject: PlannerSubject, mix: Mix) -> None:
     oracle = fields(Oracle(mix.setup.model), subject.features, mix)

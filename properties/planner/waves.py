@@ -19,7 +19,6 @@ from .strategies import brief_waves, clusters, free_layout_waves
     Mix,
     free_layout_waves,
     needs=["waves"],
-    effort=0.6,
 )
 def wave_runs_as_priced(subject: PlannerSubject, mix: Mix) -> None:
     planner = taught(subject, mix)
@@ -69,7 +68,6 @@ def wave_is_widest(subject: PlannerSubject, mix: Mix) -> None:
     Cluster,
     clusters,
     needs=["ranks", "waves"],
-    effort=0.3,
 )
 def ranks_agree(subject: PlannerSubject, cluster: Cluster) -> None:
     budgets = [

@@ -1,0 +1,130 @@
+"""`check`: every selected law on every backend of each subject."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from ..cases import DEFAULT_CASES, SavedCase, write_case
+from ..engine.records import Job, Result, Settings
+from ..engine.workers import RunJobs
+from ..errors import CannotRun
+from ..known import Known
+from ..subjects import Subject
+from .known_entries import mark_known, review, stale_entries
+from .planning import Examined, Selection, examine, plan_jobs, unloaded
+
+
+@dataclass
+class Report:
+    settings: Settings
+    subjects: list[Examined]
+    results: list[Result]
+    base: Subject | None = None
+    stale: list[str] = field(default_factory=list)
+    not_run: list[str] = field(default_factory=list)
+    """What was asked for and did not run."""
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def exit_code(self) -> int:
+        if self.not_run or any(result.status == "error" for result in self.results):
+            return 2
+        return int(bool(self.stale) or any(result.fails for result in self.results))
+
+    def results_of(self, examined: Examined) -> list[Result]:
+        return [result for result in self.results if result.subject == examined.subject.name]
+
+
+def rows(results: Sequence[Result]) -> list[Result]:
+    """A row for each backend that could take a law. If none could, one row says so."""
+    by_law: dict[tuple[str, str], list[Result]] = {}
+    for result in results:
+        by_law.setdefault((result.subject, result.label), []).append(result)
+    shown = []
+    for own in by_law.values():
+        if any(result.status != "unsupported" for result in own):
+            shown += [result for result in own if result.cause not in ("machine", "feature")]
+        else:
+            notes = (f"{r.backend}: {r.note}" if r.cause == "machine" else r.note or "" for r in own)
+            job = replace(own[0].job, side=own[0].job.side._replace(backend=""))
+            shown.append(replace(own[0], job=job, note="; ".join(dict.fromkeys(notes))))
+    return shown
+
+
+def save_cases(results: Sequence[Result], folder: Path) -> None:
+    for result in results:
+        if result.counterexample:
+            try:
+                result.case_path = str(write_case(result.counterexample, folder))
+            except CannotRun as error:
+                result.note = f"the case was not saved: {error}"  # The finding itself must not be lost.
+
+
+def examine_base(base: Subject, warnings: list[str]) -> Examined:
+    try:
+        return examine(base)
+    except CannotRun as error:
+        warnings.append(f"every finding counts as new, since the base cannot be checked: {error}")
+        return unloaded(base)
+
+
+def unmute_worsened(results: Sequence[Result], run: RunJobs) -> None:
+    """A known entry excuses a law that the base keeps. One that the base breaks too may not get worse."""
+    worsened = [r for r in results if r.known and not r.inherited and r.job.base and not r.base_note]
+    jobs = [
+        replace(r.job, side=r.job.base, base=None, settings=replace(r.job.settings, shrink=False))
+        for r in worsened
+    ]
+    for result, on_base in zip(worsened, run(jobs), strict=True):
+        result.known = on_base.status != "broken"
+
+
+def _lost_since_base(results: Sequence[Result], run: RunJobs) -> list[str]:
+    """Laws that the base can run and the subject cannot."""
+    lost = [r for r in results if r.status == "unsupported" and r.cause != "machine" and r.job.base]
+    jobs = [
+        Job(r.job.base, r.job.declared, replace(r.job.settings, examples=1, shrink=False))
+        for r in lost
+        if r.job.base
+    ]
+    pairs = zip(lost, run(jobs), strict=True)
+    return [
+        f"{r.label} runs on the base, and no longer on {r.subject}: {r.note}" for r, old in pairs if old.ran
+    ]
+
+
+def check(
+    subjects: Sequence[Subject],
+    selection: Selection,
+    settings: Settings,
+    run: RunJobs,
+    *,
+    base: Subject | None = None,
+    corpus: Sequence[SavedCase] = (),
+    known: Sequence[Known] = (),
+    cases: Path | None = DEFAULT_CASES,
+) -> Report:
+    """Shrunk cases are saved under `cases`, unless it is None."""
+    report = Report(settings, [examine(subject) for subject in subjects], [], base)
+    selection.validate([law for each in report.subjects for law in each.contents.laws])
+    report.warnings = review(known, corpus, report.subjects)
+    old = base and examine_base(base, report.warnings)
+    results = run(
+        [job for each in report.subjects for job in plan_jobs(each, selection, settings, corpus, old)]
+    )
+    report.not_run = selection.not_run(results)
+    for each in report.subjects:
+        own = [result for result in results if result.subject == each.subject.name]
+        each.learn(own)
+        mark_known([*known, *each.contents.known], own)
+        if all(result.status == "unsupported" for result in own):
+            report.not_run.append(f"no law ran on {each.subject.name}")
+        elif any(result.ran for result in own):
+            report.not_run += each.not_imported()
+    unmute_worsened(results, run)
+    report.warnings += dict.fromkeys(_lost_since_base(results, run))
+    report.stale = stale_entries(known, results, report.subjects)
+    report.results = rows(results)
+    if cases is not None:
+        save_cases(report.results, cases)
+    return report

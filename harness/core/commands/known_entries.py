@@ -1,0 +1,69 @@
+"""Holds known entries and saved cases against what the gates declare, and against the results."""
+
+from collections.abc import Sequence
+
+from ..cases import SavedCase
+from ..engine.records import Result
+from ..errors import CannotRun, did_you_mean
+from ..known import Known, matches
+from .planning import Examined
+
+
+def covers(entry: Known, result: Result) -> bool:
+    return entry.covers(result.subject, result.target, result.law, result.backend)
+
+
+def _why_unmatched(entry: Known, subjects: Sequence[Examined]) -> str | None:
+    named = [each for each in subjects if matches(each.subject.name, entry.subject)]
+    if not named:
+        return f"subject={entry.subject} matches none of {', '.join(each.subject.name for each in subjects)}"
+    declared = [law for each in named for law in each.contents.laws if law.law == entry.law]
+    targets = [law for law in declared if matches(law.target, entry.target)]
+    if declared and not targets:
+        return f"target={entry.target} matches no target that has {entry.law}"
+    if targets and entry.backend and not any(entry.backend in law.backends for law in targets):
+        return f"{entry.law} has no backend {entry.backend!r} here"
+    return None
+
+
+def review(known: Sequence[Known], corpus: Sequence[SavedCase], subjects: Sequence[Examined]) -> list[str]:
+    """Refuse a law that does not exist, and warn of each entry or case that applies to nothing."""
+    declared = [law for each in subjects for law in each.contents.laws]
+    ids = {law.law for law in declared} | {id for each in subjects for id in each.contents.family_laws}
+    for entry in known:
+        if entry.law not in ids:
+            advice = did_you_mean(entry.law, ids, "Write one law id on each line")
+            raise CannotRun(f"{entry.origin}: there is no law {entry.law!r}. {advice}")
+    warnings = [f"{entry.origin}: {why}" for entry in known if (why := _why_unmatched(entry, subjects))]
+    for case in corpus:
+        if case.law not in ids:
+            raise CannotRun(f"{case.path}: there is no law {case.law!r}. If a gate declares it, pass --gate")
+        targets = [law.target for law in declared if law.law == case.law]
+        if targets and not any(case.is_for(case.law, target) for target in targets):
+            warnings.append(f"{case.path} was not run: no target {case.target!r} has {case.law}")
+    return warnings
+
+
+def mark_known(entries: Sequence[Known], results: Sequence[Result]) -> None:
+    for result in results:
+        result.known |= result.status == "broken" and any(covers(entry, result) for entry in entries)
+
+
+def stale_entries(
+    entries: Sequence[Known], planned: Sequence[Result], subjects: Sequence[Examined]
+) -> list[str]:
+    """Each entry whose law held wherever it ran. One that also covers what was not run may be right."""
+    stale = []
+    selected = {(result.subject, result.target, result.law, result.backend) for result in planned}
+    everything = [
+        (each.subject.name, law.target, law.law, backend)
+        for each in subjects
+        for law in each.contents.laws
+        for backend in law.backends
+    ]
+    for entry in entries:
+        covered = [result for result in planned if covers(entry, result) and result.status != "unsupported"]
+        held = bool(covered) and all(result.status == "held" and not result.unstable for result in covered)
+        if held and all(job in selected for job in everything if entry.covers(*job)):
+            stale.append(f"{entry.law} is listed as known ({entry.origin}), but it held")
+    return stale

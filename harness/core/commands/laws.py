@@ -1,0 +1,19 @@
+"""`laws`: what a gate declares, or with no gate the laws of every family."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+from ....properties.law import LAWS
+from ..engine.records import Declared
+from ..resolving import default_subject, resolve
+from .planning import Selection, examine
+
+
+def list_laws(subject: str | None, gates: Sequence[str], selection: Selection) -> list[Declared]:
+    if subject is None and default_subject(gates) == "builtin" and not selection.targets:
+        declared = [Declared("", law.id, law.sentence, (), law.id) for law in LAWS.values()]
+    else:
+        with ExitStack() as cleanup:
+            declared = examine(resolve(subject or default_subject(gates), cleanup, gates)).contents.laws
+    selection.validate(declared)
+    return list(filter(selection.includes, declared))

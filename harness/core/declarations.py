@@ -1,0 +1,80 @@
+"""What a gate declares, in the terms that the engine runs. Each family turns its decorator into these."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from hypothesis.strategies import SearchStrategy
+
+from ...properties.law import Law, Scope
+from .engine.codec import encode
+from .errors import CannotRun
+from .known import Known
+
+Fields = Iterable[tuple[str, str]]
+
+
+def _unchanged(opened: Any, case: Any) -> Any:
+    return case
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """How `diff` compares two subjects' copies of a target."""
+
+    case_type: type
+    strategy: Callable[[Scope], SearchStrategy[Any]]
+    take: Callable[[Any, Any, frozenset[str]], Fields]
+    """From the opened target, a case and the features that both have: named texts, equal if the bits are."""
+    adapt: Callable[[Any, Any], Any] = _unchanged
+    """The nearest case on which the opened target promises anything."""
+    project_features: frozenset[str] = frozenset()
+    """Features in which two projects may rightly differ."""
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    laws: Sequence[Law[Any]]
+    open: Callable[[str], Any]
+    """Called with the backend's name, once in a process. Each law's check gets the result, whose
+    `features`, if it has any, must cover the law's `needs`."""
+    backends: tuple[str, ...]
+    snapshot: Snapshot
+    kernels: bool = False
+    aimed: bool = True
+    """Whether the strategies are a family's, aimed at hard states. Then each case is drawn afresh, and
+    a few of them do in the interpreter. Otherwise they are drawn just as plain Hypothesis draws them."""
+
+    def backends_of(self, law: Law[Any]) -> tuple[str, ...]:
+        """The interpreter is slow, so it runs only the laws that a kernel can break."""
+        return tuple(name for name in self.backends if law.kernel or name != "interpreter")
+
+
+@dataclass
+class Declarations:
+    """The part of a `Gate` that belongs to no family."""
+
+    title: str = ""
+    notes: Sequence[str] = ()
+    targets: list[Target] = field(default_factory=list, init=False)
+    known_entries: list[Known] = field(default_factory=list, init=False)
+
+    def declare(self, target: Target) -> None:
+        if not isinstance(target.name, str) or not target.name:
+            raise CannotRun(f"a target's name must be text, not {target.name!r}")
+        taken = {law.id for other in self.targets if other.name == target.name for law in other.laws}
+        for law in target.laws:
+            if law.id in taken:
+                raise CannotRun(f"{law.id} is declared twice for {target.name!r}. Give each its own name=")
+        self.targets.append(target)
+
+    def known(
+        self, law: str, reason: str, *, target: str = "*", backend: str | None = None, case: object = None
+    ) -> None:
+        """Declare that a law is broken on purpose. It is still shown, and does not fail a run.
+
+        `target` is a glob. `case` is one that breaks the law, to be run before the search.
+        """
+        text = None if case is None else encode(case)
+        self.known_entries.append(Known(law, reason, backend, target=target, from_gate=True, case=text))

@@ -1,0 +1,72 @@
+"""Runs cases on one side of a job, in a process that is replaced when it hangs or crashes."""
+
+from typing import Any
+
+from ..errors import CannotRun, Lacking
+from ..subjects import HARNESS_FOLDERS, is_library
+from .hosts import host_of
+from .process import Lost, Process
+from .records import Declared, Failure, Footprint, Opened, Outcome, Side
+
+
+class Bench:
+    """Raises `Unavailable` or `Unsupported` if the target cannot run here, and `CannotRun` for an error."""
+
+    def __init__(self, side: Side, declared: Declared) -> None:
+        self.side = side
+        self._declared = declared
+        self._host = host_of(*side)
+        self._process: Process | None = None
+        self.opened = self._start()
+
+    def _start(self) -> Opened:
+        process = self._host.process_to_run()
+        try:
+            opened = process.call("open", self._declared, self.side.backend)
+        except BaseException as error:
+            process.close()
+            if isinstance(error, CannotRun):
+                kind = Lacking if isinstance(error, Lacking) else CannotRun
+                raise kind(
+                    f"cannot open {self._declared.target} on {self.side.subject.name}: {error}"
+                ) from None
+            raise
+        self._process = process
+        return opened
+
+    def close(self) -> None:
+        """The next call starts a fresh process."""
+        if self._process:
+            self._process.close()
+
+    def call(self, method: str, *arguments: object, **options: float) -> Any:
+        if self._process is None or self._process.closed:
+            self._start()
+        assert self._process is not None
+        return self._process.call(method, *arguments, **options)
+
+    def run(self, method: str, case: str, argument: object, limit_seconds: float) -> Outcome:
+        try:
+            outcome = self.call(method, case, argument, limit_seconds=limit_seconds)
+        except Lost as lost:
+            return Outcome(case, self._blame(lost))
+        if outcome.failure and self.side.backend == "cuda" and "CUDA" in outcome.failure.actual:
+            self.close()  # A CUDA error sticks to its process.
+        return outcome
+
+    def footprint(self) -> Footprint:
+        running = self._process is not None and not self._process.closed
+        return self.call("footprint") if running else self._host.contents.footprint
+
+    def _blame(self, lost: Lost) -> Failure:
+        """A process that was killed outright leaves no stack. If that repeats, the subject is blamed."""
+        subject, gate_files = self.side.subject, self._host.contents.gate_files
+        own = [frame for frame in lost.stack if subject.owns(frame[0]) and frame[0] not in gate_files]
+        if lost.stack and not own:
+            outside = (f for f in lost.stack if not is_library(f[0]) and not f[0].startswith(HARNESS_FOLDERS))
+            file, line, _ = next(outside, lost.stack[0])
+            raise CannotRun(
+                f"a case gave no answer, outside the subject's code: {lost.how} (at {file}:{line})"
+            )
+        where = tuple(f"{file}:{line} in {function}" for file, line, function in reversed(own[:3]))
+        return Failure(lost.kind, "a valid call", "an answer", lost.how, lost.step, where)

@@ -1,0 +1,97 @@
+"""A subject and its gates, as the process that has imported them holds them."""
+
+import os
+import sys
+from collections import Counter
+from functools import cache
+from pathlib import Path
+
+from ....properties.law import LAWS, Law
+from ... import table
+from ..declarations import Declarations, Target
+from ..errors import CannotRun
+from ..loading import importing, stand_ins
+from ..loading.gate_files import load_gate
+from ..sources.releases import sha256_of
+from ..subjects import Subject
+from . import codec
+from .blame import Blame
+from .records import Contents, Declared, Footprint
+
+
+@cache
+def _digest(path: str) -> str:
+    return sha256_of(Path(path))
+
+
+class Loaded:
+    def __init__(self, subject: Subject, import_path: list[str]) -> None:
+        self.subject = subject
+        self.finder = importing.enter(subject)
+        self.blame = Blame(self.finder.owns)
+        self.gates: list[Declarations] = []
+        self._all = Declarations()
+        if subject.kind == "adapter":
+            sys.path[:0] = [os.getcwd(), *import_path]
+        else:
+            sys.path += [folder for folder in import_path if folder not in sys.path]
+
+    def load_gates(self) -> None:
+        if self.subject.kind == "adapter":
+            self.gates = [table.adapter_gate(self.subject.location)]
+        else:
+            self.gates = [load_gate(path) for path in self.subject.gates]
+        for target in (target for gate in self.gates for target in gate.targets):
+            self._all.declare(target)
+            for law in target.laws:
+                codec.prepare(law.case_type)
+
+    def find(self, declared: Declared) -> tuple[Target, Law | None]:
+        """The law is None for a snapshot."""
+        for target in self._all.targets:
+            law = next((law for law in target.laws if law.id == declared.law), None)
+            if (target.name, law.id if law else self._snapshot_label(target)) == declared.key:
+                return target, law
+        raise CannotRun(f"the gate did not declare {declared.label} when it was loaded again")
+
+    def _snapshot_label(self, target: Target) -> str:
+        namesakes = sum(other.name == target.name for other in self._all.targets)
+        return target.name if namesakes == 1 else f"{target.name} ({target.laws[0].id})"
+
+    def footprint(self) -> Footprint:
+        files = {path: _digest(path) for path in sorted(self.finder.loaded_files()) if os.path.isfile(path)}
+        if used := stand_ins.in_use.get(self.finder):
+            return Footprint(files, used.stood_in_for(), used.installed_packages())
+        return Footprint(files)
+
+    def contents(self) -> Contents:
+        targets = self._all.targets
+        shared = Counter(law.id for target in targets for law in target.laws)
+        laws = [
+            Declared(
+                target.name,
+                law.id,
+                law.sentence,
+                target.backends_of(law),
+                law.id if shared[law.id] == 1 else f"{law.id} of {target.name}",
+            )
+            for target in targets
+            for law in target.laws
+        ]
+        notes = [note for gate in self.gates for note in gate.notes]
+        if (used := stand_ins.in_use.get(self.finder)) and used.rewrote_syntax:
+            notes.append("Python 3.12 type syntax was dropped in memory; line numbers are kept.")
+        return Contents(
+            ", ".join(gate.title for gate in self.gates if gate.title),
+            notes,
+            laws,
+            [Declared(t.name, "", "", t.backends, self._snapshot_label(t)) for t in targets],
+            [entry for gate in self.gates for entry in gate.known_entries],
+            list(LAWS),
+            frozenset(self.finder.gate_files),
+            self.footprint(),
+        )
+
+    @property
+    def has_kernels(self) -> bool:
+        return any(target.kernels for target in self._all.targets)

@@ -1,0 +1,159 @@
+"""The near end of a `Server`: makes calls into another process, and stops it when it hangs."""
+
+import atexit
+import os
+import re
+import select
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any, Literal
+
+import psutil
+
+from ..errors import CannotRun
+from ..sources.releases import cache_folder
+from .progress import Progress
+from .watchdog import POLL_SECONDS, Watchdog
+
+LOAD_SECONDS = 120.0
+_FRAME = re.compile(r'File "(.+)", line (\d+) in (.+)')
+
+
+class Lost(CannotRun):
+    """The process hung or crashed. Only the one who runs cases in it may take that for a finding."""
+
+    def __init__(
+        self, kind: Literal["hang", "crash"], how: str, step: int, stack: list[tuple[str, str, str]]
+    ) -> None:
+        super().__init__(how)
+        self.kind: Literal["hang", "crash"] = kind
+        self.how = how
+        self.step = step
+        self.stack = stack
+        """The file, line and function of each frame, innermost first."""
+
+
+class Process:
+    def __init__(self, parent: "Process | None" = None, *, runs_cases: bool = False) -> None:
+        """A copy of `parent`. With None, a first server, which ends with this process."""
+        self._parent = parent
+        self._lock = threading.RLock()
+        self._killed_children: list[int] = []
+        self._line, theirs = socket.socketpair()
+        self._connection = Connection(os.dup(self._line.fileno()))
+        self._poller = select.poll()
+        self._poller.register(self._line, select.POLLIN)
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `close`)
+        with theirs, tempfile.TemporaryFile() as shared:
+            self._progress = Progress(shared.fileno())
+            descriptors = [theirs.fileno(), self._log.fileno(), shared.fileno()]
+            pid = parent._fork(descriptors, runs_cases) if parent else self._start_first(theirs)
+        self._process = psutil.Process(pid)
+        self.closed = False
+
+    def _start_first(self, line: socket.socket) -> int:
+        environment = {"HYPOTHESIS_STORAGE_DIRECTORY": str(cache_folder() / "hypothesis"), **os.environ}
+        environment |= dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+        environment |= {"PYTHONHASHSEED": "0", "PYTHONOPTIMIZE": ""}  # Laws are made of asserts.
+        server = subprocess.Popen(
+            [sys.executable, "-P", "-m", f"{__package__}.server", str(line.fileno())],
+            pass_fds=[line.fileno()],
+            stdin=subprocess.DEVNULL,
+            stdout=self._log,
+            stderr=self._log,
+            env=environment,
+            start_new_session=True,
+        )
+
+        @atexit.register
+        def stop() -> None:
+            with suppress(OSError):
+                os.killpg(server.pid, signal.SIGKILL)
+            server.wait()
+            self.close()
+
+        return server.pid
+
+    def _fork(self, descriptors: list[int], runs_cases: bool) -> int:
+        with self._lock:
+            if self._killed_children:
+                self._killed_children = self.call("reap", self._killed_children)
+            self.send(("fork", (runs_cases,)))
+            with suppress(BrokenPipeError):
+                socket.send_fds(self._line, [b"."], descriptors)
+            return self.receive()[1]
+
+    def call(self, method: str, *arguments: object, limit_seconds: float = LOAD_SECONDS) -> Any:
+        with self._lock:
+            self.send((method, arguments))
+            return self.receive(limit_seconds)[1]
+
+    def send(self, message: object) -> None:
+        if self.closed:
+            raise CannotRun("a process that held the subject has ended")
+        with suppress(ConnectionError):  # If it has died, `receive` finds out how.
+            self._connection.send(message)
+
+    def receive(self, limit_seconds: float = LOAD_SECONDS) -> tuple[str, Any]:
+        """The next message. Raises what the call raised, or `Lost` if a step overruns or the process ends."""
+        if self._wait(limit_seconds):
+            with suppress(EOFError, OSError):
+                kind, content = self._connection.recv()
+                if kind == "raise":
+                    raise content
+                return kind, content
+        raise self._lose("crash", f"the process ended: {self._ending()}")
+
+    def _wait(self, limit_seconds: float) -> bool:
+        """For a message. False if the process has ended, though a child of its own keeps the line open."""
+        watchdog, progress = None, None
+        try:
+            while not self._poller.poll(POLL_SECONDS * 1000):
+                if self._process.status() == psutil.STATUS_ZOMBIE:
+                    return False
+                if watchdog is None or progress != self._progress.read():
+                    watchdog, progress = Watchdog(self._process, limit_seconds), self._progress.read()
+                elif overrun := watchdog.overrun():
+                    self._process.send_signal(signal.SIGABRT)  # It writes its stack to the log.
+                    self._poller.poll(2000)
+                    raise self._lose("hang", overrun)
+        except psutil.Error:
+            return False
+        return True
+
+    def _ending(self) -> str:
+        if self._parent is None:
+            return self._log_tail().strip().rpartition("\n")[2] or "it was killed"
+        with suppress(psutil.Error):
+            self._process.kill()  # It may only have closed the line.
+        parent, self._parent = self._parent, None
+        code = parent.call("exit_code", self._process.pid)
+        return f"exit code {code}" if code >= 0 else str(signal.strsignal(-code))
+
+    def _log_tail(self) -> str:
+        size = os.fstat(self._log.fileno()).st_size
+        return os.pread(self._log.fileno(), 50_000, max(0, size - 50_000)).decode(errors="replace")
+
+    def _lose(self, kind: Literal["hang", "crash"], how: str) -> Lost:
+        _, fatal, stack = self._log_tail().rpartition("Fatal Python error")
+        self.close()
+        return Lost(kind, how, self._progress.read()[0], _FRAME.findall(stack) if fatal else [])
+
+    def close(self) -> None:
+        if self.closed:
+            return
+        self.closed = True
+        with suppress(psutil.Error):
+            for process in [*self._process.children(recursive=True), self._process]:
+                process.kill()
+        for resource in (self._connection, self._line, self._log):
+            resource.close()
+        if self._parent:
+            with self._parent._lock:
+                self._parent._killed_children.append(self._process.pid)

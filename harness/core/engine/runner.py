@@ -1,0 +1,116 @@
+"""Runs the cases of one law on one backend, in the subject's process."""
+
+import random
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from typing import Any
+
+from hypothesis.errors import UnsatisfiedAssumption
+
+from ....properties.trace import trace
+from ..declarations import Fields
+from ..errors import CannotRun, Unsupported
+from ..loading import asserts
+from ..loading.dummies import usage
+from .codec import decode, encode
+from .loaded import Loaded
+from .records import Declared, Opened, Outcome
+
+
+def _seed_generators() -> None:
+    """A law may fill tensors at random, and must fail again when its case is replayed."""
+    random.seed(0)
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed(0)
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(0)
+        if torch.cuda.is_initialized():
+            torch.cuda.manual_seed_all(0)
+
+
+def _refuse_used_stand_ins(loaded: Loaded, error: BaseException | None = None) -> None:
+    if usage.used:
+        problem = CannotRun(
+            f"the stand-in for {usage.used[0]} was used while a law ran. Install its package, or give it "
+            "a value with stand_ins(given=...)"
+        )
+        usage.used.clear()
+        raise loaded.blame.error(problem.with_traceback(error and error.__traceback__))
+
+
+class Runner:
+    def __init__(self, loaded: Loaded, declared: Declared, backend: str) -> None:
+        self._loaded = loaded
+        self._target, self._law = loaded.find(declared)
+        self._laws = {law.id: law for law in self._target.laws}
+        self._case_type = (self._law or self._target.snapshot).case_type
+        self._guard: Callable[[], AbstractContextManager[None]] = nullcontext
+        if self._target.kernels:
+            from .. import kernels
+
+            kernels.prepare(backend)
+            self._guard = kernels.catching_cuda_faults if backend == "cuda" else nullcontext
+        usage.law_is_running = True
+        try:
+            self._opened = self._target.open(backend)
+        finally:
+            _refuse_used_stand_ins(loaded, sys.exception())
+
+    def describe(self) -> Opened:
+        features = frozenset(getattr(self._opened, "features", ()))
+        needs, deferrals = (self._law.needs, self._law.deferrals) if self._law else (frozenset[str](), ())
+        owners = {d.steps: d.owner for d in deferrals if self._laws[d.owner].needs <= features}
+        target = self._target
+        return Opened(features, target.snapshot.project_features, needs - features, target.aimed, owners)
+
+    def lines(self, case: str) -> tuple[str, ...]:
+        return tuple(decode(self._case_type, case).lines())
+
+    def check(self, case: str, law: str) -> Outcome:
+        decoded = decode(self._case_type, case)
+        return self._run(case, lambda: self._laws[law].check(self._opened, decoded) or ())
+
+    def split(self, case: str, steps: str) -> tuple[str, str] | None:
+        """The case for the law that owns `steps`, and the case without them. None if it has none."""
+        assert self._law is not None
+        deferral = next(deferral for deferral in self._law.deferrals if deferral.steps == steps)
+        decoded = decode(self._case_type, case)
+        without = deferral.without(decoded)
+        return None if without == decoded else (encode(deferral.alone(decoded)), encode(without))
+
+    def adapt(self, case: str) -> str:
+        return encode(self._target.snapshot.adapt(self._opened, decode(self._case_type, case)))
+
+    def snapshot(self, case: str, features: frozenset[str]) -> Outcome:
+        decoded = decode(self._case_type, case)
+        return self._run(case, lambda: self._target.snapshot.take(self._opened, decoded, features))
+
+    def _run(self, case: str, action: Callable[[], Fields | Any]) -> Outcome:
+        trace.restart()
+        asserts.log.held.clear()
+        _seed_generators()
+        fields: list[tuple[str, str]] = []
+        failure = None
+        try:
+            try:
+                with self._guard():
+                    fields.extend(action())
+            finally:
+                _refuse_used_stand_ins(self._loaded, sys.exception())
+        except UnsatisfiedAssumption:
+            return Outcome(case, discarded=True)
+        except (Unsupported, CannotRun):
+            raise
+        except BaseException as error:
+            failure = replace(self._loaded.blame.failure(error), step=trace.step)
+        return Outcome(
+            case,
+            failure,
+            rewritten=trace.rewritten,
+            hollow=trace.hollow,
+            marks=frozenset(trace.marks),
+            asserts_held=frozenset(asserts.log.held if failure else ()),
+            fields=tuple(fields),
+        )

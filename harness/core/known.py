@@ -1,0 +1,60 @@
+"""Known lists: laws that a team knows to be broken, so that it can adopt the gate before it mends them."""
+
+import re
+import shlex
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from .errors import CannotRun
+from .files import read_text
+
+FORMAT = 1
+
+
+def matches(name: str, glob: str) -> bool:
+    """A name may hold brackets, which a glob would read as a set."""
+    return name == glob or fnmatchcase(name, glob)
+
+
+@dataclass(frozen=True)
+class Known:
+    law: str
+    origin: str
+    """The file and line, or for a gate's own entry its reason."""
+    backend: str | None = None
+    subject: str = "*"
+    target: str = "*"
+    from_gate: bool = False
+    """A gate serves many releases, so its entries do not go stale."""
+    case: str | None = None
+
+    def covers(self, subject: str, target: str, law: str, backend: str) -> bool:
+        named = matches(subject, self.subject) and matches(target, self.target)
+        return named and law == self.law and self.backend in (None, backend)
+
+
+def _entry(words: list[str], origin: str) -> Known:
+    law, *options = words
+    fields = {name: value for name, _, value in (option.partition("=") for option in options)}
+    if not fields.keys() <= {"backend", "subject", "target"} or not all(fields.values()):
+        raise CannotRun(
+            f"{origin}: after the law, write only backend=NAME, subject=GLOB, target=GLOB or a # comment"
+        )
+    return Known(law, origin, fields.get("backend"), fields.get("subject", "*"), fields.get("target", "*"))
+
+
+def read_known(path: Path | None) -> list[Known]:
+    entries = []
+    for number, line in enumerate(read_text(path, "known list").splitlines() if path else (), 1):
+        origin = f"{path}, line {number}"
+        try:
+            words = shlex.split(re.sub(r"\s", " ", line), comments=True)
+        except ValueError as error:
+            raise CannotRun(f"{origin}: {error}") from None
+        if words[:1] == ["format"]:
+            if words[1:] != [str(FORMAT)]:
+                raise CannotRun(f"{origin}: this version reads format {FORMAT}, not {' '.join(words[1:])!r}")
+        elif words:
+            entries.append(_entry(words, origin))
+    return entries

@@ -1,0 +1,138 @@
+"""The objects that stand in for what a subject imports. They let a module load, and nothing more."""
+
+import inspect
+from dataclasses import dataclass, field
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+
+class StandInUsed(BaseException):
+    """It is no `Exception`, so that a subject's fallback does not hide it."""
+
+
+@dataclass
+class Usage:
+    law_is_running: bool = False
+    modules_loading: int = 0
+    """A module that a law imports late may still decorate and subclass."""
+    used: list[str] = field(default_factory=list)
+    """Kept apart from the exception, which a bare `except` can swallow."""
+
+    def touch(self, name: str) -> None:
+        if self.law_is_running and not self.modules_loading:
+            self.used.append(name)
+            raise StandInUsed(name)
+
+
+usage = Usage()
+
+
+def _is_special(name: str) -> bool:
+    return name.startswith("__") and name.endswith("__")
+
+
+def _base_class(name: str) -> type:
+    class StandInBase:
+        def __init__(self, *args: object, **kwargs: object) -> None:
+            usage.touch(name)
+
+        def __init_subclass__(cls, **kwargs: object) -> None:
+            pass
+
+        def __class_getitem__(cls, item: object) -> type:
+            return cls
+
+        def __getattr__(self, attribute: str) -> Any:
+            if hasattr(super(), "__getattr__"):
+                return super().__getattr__(attribute)  # pyright: ignore[reportAttributeAccessIssue]
+            if not _is_special(attribute):
+                usage.touch(f"{name}.{attribute}")
+            raise AttributeError(attribute)
+
+    return StandInBase
+
+
+def _attribute(owner: str, name: str, given: dict[str, object]) -> Any:
+    path = f"{owner}.{name}"
+    if path in given:
+        return given[path]
+    if name == "__version__":
+        return "0.0.0"
+    if _is_special(name):
+        raise AttributeError(name)
+    if name[0].isupper() and name.endswith(("Error", "Exception", "Warning")):
+        return type(name, (Warning if name.endswith("Warning") else Exception,), {"__module__": owner})
+    return StandIn(path, given)
+
+
+class StandIn:
+    """A class, function or value. It is false, so that `is_x_available()` switches nothing on."""
+
+    def __init__(self, name: str, given: dict[str, object]) -> None:
+        self.__name, self.__given = name, given
+        self.__name__ = self.__qualname__ = name.rpartition(".")[2]
+
+    def __repr__(self) -> str:
+        return f"<StandIn {self.__name}>"
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_StandIn__"):  # A copy is asked for these before it has them.
+            raise AttributeError(name)
+        return vars(self).setdefault(name, _attribute(self.__name, name, self.__given))
+
+    def __call__(self, *args: Any, **kwargs: object) -> Any:
+        usage.touch(self.__name)
+        if (
+            len(args) == 1
+            and not kwargs
+            and (inspect.isroutine(args[0]) or isinstance(args[0], type | property))
+        ):
+            return args[0]  # As a decorator, it changes nothing.
+        return StandIn(f"{self.__name}()", self.__given)
+
+    def __mro_entries__(self, bases: object) -> tuple[type]:
+        return (_base_class(self.__name),)
+
+    def __bool__(self) -> bool:
+        return False
+
+    def __instancecheck__(self, other: object) -> bool:
+        return False
+
+    __subclasscheck__ = __instancecheck__
+
+    def __or__(self, other: object) -> Any:
+        """`Missing | int` is `int`, so that `isinstance` still knows the real half."""
+        return other if isinstance(other, type) else self
+
+    __ror__ = __or__
+
+    def __iter__(self) -> Any:
+        usage.touch(self.__name)
+        return iter(())
+
+    def __index__(self) -> int:
+        usage.touch(self.__name)
+        return 0
+
+    def _operate(self, *_: object) -> "StandIn":
+        usage.touch(self.__name)
+        return self
+
+    __getitem__ = __setitem__ = __enter__ = __exit__ = __neg__ = __invert__ = _operate
+    __lt__ = __le__ = __gt__ = __ge__ = __and__ = __rand__ = __pow__ = __matmul__ = __rmatmul__ = _operate
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __mod__ = __rmod__ = _operate
+    __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = _operate
+
+
+class StandInModule(ModuleType):
+    def __init__(self, name: str, given: dict[str, object]) -> None:
+        super().__init__(name)
+        self.__spec__ = ModuleSpec(name, None, is_package=True)
+        self.__path__: list[str] = []
+        self.__all__: list[str] = []
+        self.__given = given
+
+    def __getattr__(self, name: str) -> Any:
+        return vars(self).setdefault(name, _attribute(self.__name__, name, self.__given))

@@ -1,0 +1,77 @@
+"""Writes lines, tables and progress to a terminal or a CI log. Nothing from a subject is read as markup."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from rich import box
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from ..engine.records import Result
+from .wording import printable
+
+STYLES = {
+    **dict.fromkeys(("held", "fixed", "passed", "identical"), "green"),
+    **dict.fromkeys(("broken", "broken (unstable)", "regressed", "failed"), "bold red"),
+    **dict.fromkeys(("error", "differs", "missed"), "bold red"),
+    **dict.fromkeys(("broken (known)", "broken (inherited)", "unstable"), "yellow"),
+    **dict.fromkeys(("known", "still broken", "no proof"), "yellow"),
+    "unsupported": "dim",
+}
+# A log has no width, and a wrapped law id cannot be searched for.
+_LOG_WIDTH = 240
+
+
+def _console(*, stderr: bool = False) -> Console:
+    stream = sys.stderr if stderr else sys.stdout
+    return Console(
+        file=stream, highlight=False, markup=False, emoji=False, width=None if stream.isatty() else _LOG_WIDTH
+    )
+
+
+def say(*lines: str, style: str = "", indent: int = 0) -> None:
+    for line in lines:
+        # The indent also keeps a subject's text from starting a line, where CI systems look for commands.
+        text = printable(line).replace("\n", "\n    ")
+        _console().print(Text(" " * indent + text, style), soft_wrap=True)
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    grid = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for column, heading in enumerate(headings):
+        grid.add_column(heading, no_wrap=column == 0, overflow="fold")
+    for row in rows:
+        cells = (printable(str(cell)).replace("\n", " ") for cell in row)
+        grid.add_row(*(Text(cell, STYLES.get(cell, "")) for cell in cells))
+    with (console := _console()).capture() as captured:
+        console.print(grid)
+    print("", *(line.rstrip() for line in captured.get().splitlines()), "", sep="\n", flush=True)
+
+
+@contextmanager
+def progress(total: int) -> Iterator[Callable[[Result], None]]:
+    """A bar on a terminal. In a log, a line for each tenth of the jobs."""
+    console = _console(stderr=True)
+    columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeElapsedColumn())
+    bar = Progress(
+        *columns,
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    )
+    task, results = bar.add_task("starting", total=total), list[Result]()
+
+    def advance(result: Result) -> None:
+        results.append(result)
+        broken = sum(result.status == "broken" for result in results)
+        bar.update(task, advance=1, description=f"{broken} broken")
+        if not console.is_terminal and total >= 10 and len(results) * 10 % total < 10:
+            console.print(f"{len(results)} of {total} jobs done, {broken} broken")
+
+    with bar:
+        yield advance

@@ -1,0 +1,93 @@
+"""JSON reports. Fields may be added within a format; none is removed or changes its meaning."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from ..commands.check import Report
+from ..commands.control import Control
+from ..commands.control_tests import Trials
+from ..commands.planning import Examined
+from ..engine.records import Result
+from ..subjects import Subject
+from .trials import trials_json
+
+FORMAT = 1
+_SUBJECT_FIELDS = ("name", "kind", "location", "version", "commit", "sha256", "gates")
+_RESULT_FIELDS = (
+    *("subject", "target", "law", "backend", "status", "examples", "seconds", "known", "inherited"),
+    *("unstable", "note", "base_note", "discarded", "rewritten", "left_out", "reached", "worker"),
+)
+
+
+def _dump(**fields: Any) -> str:
+    return json.dumps({"format": FORMAT, **fields}, indent=1) + "\n"
+
+
+def _identity(subject: Subject) -> dict[str, Any]:
+    return {name: getattr(subject, name) for name in _SUBJECT_FIELDS}
+
+
+def _subject(examined: Examined) -> dict[str, Any]:
+    return {
+        **_identity(examined.subject),
+        "backends": {name: reason or "ran" for name, reason in examined.backends.items()},
+        "files": dict(sorted(examined.footprint.files.items())),
+        "stand_ins": sorted(examined.footprint.stand_ins),
+        "packages": sorted(examined.footprint.packages),
+        "notes": examined.contents.notes,
+    }
+
+
+def _result(result: Result) -> dict[str, Any]:
+    saved = result.counterexample
+    return {
+        **{name: getattr(result, name) for name in _RESULT_FIELDS},
+        "case": result.case_path,
+        "failure": result.failure and asdict(result.failure),
+        "counterexample": saved and json.loads(saved.case),
+        "before": [json.loads(case) for case in saved.before] if saved else [],
+    }
+
+
+def check_json(report: Report) -> str:
+    return _dump(
+        seed=report.settings.seed,
+        profile=report.settings.profile,
+        exit_code=report.exit_code,
+        subjects=[_subject(examined) for examined in report.subjects],
+        base=report.base and _identity(report.base),
+        results=[_result(result) for result in report.results],
+        stale_known=report.stale,
+        not_run=report.not_run,
+        warnings=report.warnings,
+    )
+
+
+def control_json(laws: Control | None, tests: Trials | None, exit_code: int, warnings: Sequence[str]) -> str:
+    fields: dict[str, Any] = {
+        "exit_code": exit_code,
+        "results": [],
+        "tests": [],
+        "not_run": [],
+        "warnings": [],
+    }
+    if tests:
+        fields |= trials_json(tests)
+    if laws:
+        fields |= {"seed": laws.settings.seed, "profile": laws.settings.profile, "not_run": laws.not_run}
+        fields |= {"old": _subject(laws.old), "new": _subject(laws.new)}
+        fields["results"] = [
+            {
+                "target": pair.new.target,
+                "law": pair.new.law,
+                "backend": pair.new.backend,
+                "verdict": pair.verdict,
+                "old": _result(pair.old),
+                "new": _result(pair.new),
+            }
+            for pair in laws.comparisons
+        ]
+    fields["warnings"] += warnings
+    return _dump(**fields)

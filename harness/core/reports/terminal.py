@@ -1,0 +1,143 @@
+"""What each command prints."""
+
+from collections.abc import Sequence
+
+from ..commands.bisect import Bisection
+from ..commands.check import Report
+from ..commands.control import Control
+from ..commands.control_tests import Trials
+from ..commands.diff import Diff
+from ..commands.faults import Catch
+from ..commands.planning import Examined
+from ..engine.records import Declared, Result
+from . import wording
+from .console import STYLES, say, table
+from .trials import show_trials
+
+
+def _show_subject(examined: Examined, label: str = "") -> None:
+    say(f"{label}{examined.subject.name}", style="bold")
+    say(*wording.subject_lines(examined), indent=2)
+
+
+def _show_finding(result: Result) -> None:
+    say("", wording.finding_title(result), style=STYLES[wording.status_of(result)])
+    say(*wording.finding_lines(result), indent=2)
+
+
+def _conclude(line: str, exit_code: int, problems: Sequence[str] = (), warnings: Sequence[str] = ()) -> None:
+    say(*(f"warning: {warning}" for warning in warnings), style="yellow")
+    say(*(f"error: {problem}" for problem in problems), style="bold red")
+    say(line, style="bold red" if exit_code else "bold green")
+
+
+def show_check(report: Report) -> None:
+    for result in wording.findings(report.results):
+        if not result.known and not result.inherited:
+            _show_finding(result)
+    for examined in report.subjects:
+        results = report.results_of(examined)
+        say("")
+        _show_subject(examined)
+        rows = []
+        for law, own in wording.by_law(results).items():
+            backends = ", ".join(result.backend for result in own)
+            totals = (sum(r.examples for r in own), f"{sum(r.seconds for r in own):.1f}")
+            remarks = "; ".join(filter(None, [backends, *wording.caveats(own)]))
+            rows.append((law, wording.verdict_of(own), *totals, remarks))
+        table(("law", "result", "examples", "seconds", "backends"), rows)
+        say(*filter(None, [wording.reached_line(results)]))
+    _conclude(wording.summary(report), report.exit_code, wording.problems(report), report.warnings)
+
+
+def _show_comparisons(control: Control) -> None:
+    shown = [pair.old for pair in control.comparisons if pair.verdict == "fixed"]
+    shown += [pair.new for pair in control.comparisons if pair.verdict == "regressed"]
+    for result in wording.findings(shown):
+        _show_finding(result)
+    say("")
+    _show_subject(control.old, "old: ")
+    _show_subject(control.new, "new: ")
+    rows = []
+    for pair in control.comparisons:
+        old, new = pair.old, pair.new
+        remarks = [f"old: {line}" for line in wording.caveats([old])]
+        remarks += [f"old: {old.note}"] if old.cause == "lacking" else []
+        remarks += [f"new: {line}" for line in wording.caveats([new])]
+        statuses = (wording.status_of(old), wording.status_of(new))
+        rows.append((new.label, new.backend, *statuses, pair.verdict, "; ".join(remarks)))
+    table(("law", "backend", "old", "new", "verdict", ""), rows)
+
+
+def show_control(laws: Control | None, tests: Trials | None, exit_code: int, warnings: Sequence[str]) -> None:
+    verdicts: list[str] = []
+    problems: list[str] = []
+    if laws:
+        _show_comparisons(laws)
+        verdicts += laws.verdicts
+        failed = [pair for pair in laws.comparisons if pair.verdict == "error"]
+        problems = [*wording.errors([result for p in failed for result in (p.old, p.new)]), *laws.not_run]
+    if tests:
+        show_trials(tests)
+        verdicts += [trial.verdict for trial in tests.trials]
+    reason = "something regressed" if "regressed" in verdicts else "nothing was fixed"
+    outcome = ("control passed", f"control failed, {reason}", "could not run")[exit_code]
+    seed = f" (seed {laws.settings.seed}, profile {laws.settings.profile})" if laws else ""
+    _conclude(f"{outcome}: {wording.tally(verdicts)}{seed}", exit_code, problems, warnings)
+
+
+def show_diff(diff: Diff) -> None:
+    labels = (diff.first.subject.name, diff.second.subject.name)
+    for result in diff.results:
+        if result.failure:
+            say("", f"the {result.label} differs ({result.backend})", style="bold red")
+            first, *values = wording.failure_lines(result.failure, labels)
+            say(*wording.case_lines(result), f"first differing field: {first}", *values, indent=2)
+    say("")
+    _show_subject(diff.first)
+    _show_subject(diff.second)
+    words = {"held": "identical", "broken": "differs"}
+    rows = [
+        (r.label, r.backend, words.get(r.status, r.status), r.examples, "; ".join(wording.caveats([r])))
+        for r in diff.results
+    ]
+    table(("target", "backend", "result", "examples", ""), rows)
+    verdict = ("identical", "different", "could not run")[diff.exit_code]
+    line = f"{verdict} (seed {diff.settings.seed}, profile {diff.settings.profile})"
+    _conclude(line, diff.exit_code, [*wording.errors(diff.results), *diff.not_run], diff.warnings)
+
+
+def show_bisection(found: Bisection) -> None:
+    _show_finding(found.broken)
+    say("", f"last {'broken' if found.fixed else 'held'}: {found.before}")
+    if found.untested:
+        say("these could not be checked, and the change may be in any of them:", style="yellow")
+        say(*found.untested, indent=2)
+    say(f"{found.broken.label} {'was fixed' if found.fixed else 'broke'} in {found.after}", style="bold")
+
+
+def show_faults(catches: Sequence[Catch], seed: int) -> None:
+    def row(catch: Catch) -> tuple[object, ...]:
+        if catch.unavailable:
+            return catch.fault.name, "not run", "", "", catch.unavailable
+        laws = ", ".join(f"{law} ({len(seeds)})" for law, seeds in catch.seconds_by_law.items())
+        median = "" if catch.median_seconds is None else f"{catch.median_seconds:.2f}"
+        return (
+            catch.fault.name,
+            "missed" if catch.missed else "caught",
+            f"{len(catch.seconds)}/{catch.seeds}",
+            median,
+            laws,
+        )
+
+    rows = [row(catch) for catch in catches]
+    table(("fault", "result", "seeds", "median seconds", "caught by (seeds)"), rows)
+    missed = any(catch.missed for catch in catches)
+    _conclude(f"{wording.tally(str(row[1]) for row in rows)} (seeds from {seed})", missed)
+
+
+def show_laws(laws: Sequence[Declared]) -> None:
+    if any(law.target for law in laws):
+        table(("law", "target", "holds that"), ((law.law, law.target, law.sentence) for law in laws))
+    else:
+        table(("law", "holds that"), ((law.law, law.sentence) for law in laws))

@@ -1,0 +1,190 @@
+"""The sentences that the terminal, JUnit and Markdown reports share. All are plain text."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from ..commands.check import Report
+from ..commands.planning import Examined
+from ..engine.records import Failure, Result
+from ..sources.trees import Tree
+from ..subjects import Subject
+
+_NOT_COMPARED = "not compared"
+
+
+def printable(text: str) -> str:
+    """Subjects' text may hold control characters, which would steer a terminal or spoil XML."""
+    return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def status_of(result: Result) -> str:
+    if result.inherited:
+        return "broken (inherited)"
+    if result.known:
+        return "broken (known)"
+    if result.unstable:
+        return "broken (unstable)" if result.status == "broken" else "unstable"
+    return result.status
+
+
+def verdict_of(results: Sequence[Result]) -> str:
+    """One law on one subject. Backends are named only where they disagree."""
+    statuses = {status_of(result) for result in results}
+    if len(statuses) == 1:
+        return statuses.pop()
+    return ", ".join(f"{result.backend}: {status_of(result)}" for result in results)
+
+
+def by_law(results: Iterable[Result]) -> dict[str, list[Result]]:
+    groups: dict[str, list[Result]] = {}
+    for result in results:
+        groups.setdefault(result.label, []).append(result)
+    return groups
+
+
+def caveats(results: Sequence[Result]) -> list[str]:
+    """All that was skipped, rewritten or refused for one law, on any backend."""
+    lines = [result.note for result in results if result.note and result.status != "error"]
+    if discarded := sum(result.discarded for result in results):
+        lines.append(f"{count(discarded, 'case')} discarded")
+    if rewritten := sum(result.rewritten for result in results):
+        lines.append(f"{count(rewritten, 'case')} rewritten")
+    for state, times in _reached(results).items():
+        if state.startswith(_NOT_COMPARED):
+            lines.append(f"{state}, in {count(times, 'case')}")
+    for result in results:
+        lines += [f"{steps} left out, since {law} is broken" for steps, law in result.left_out.items()]
+        if result.base_note and result.fails:
+            lines.append(f"counts as new, since the base cannot run it: {result.base_note}")
+    return list(dict.fromkeys(lines))
+
+
+def _reached(results: Sequence[Result]) -> Counter[str]:
+    return sum((Counter(result.reached) for result in results), Counter[str]())
+
+
+def reached_line(results: Sequence[Result]) -> str | None:
+    reached = sorted(_reached(results).items(), key=lambda item: (-item[1], item[0]))
+    states = ", ".join(f"{state} {times}" for state, times in reached if not state.startswith(_NOT_COMPARED))
+    examples = count(sum(result.examples for result in results), "example")
+    return f"hard states reached in {examples}: {states}" if states else None
+
+
+def provenance(origin: Subject | Tree) -> str:
+    facts = {"version": origin.version, "commit": origin.commit, "wheel SHA-256": origin.sha256}
+    return ", ".join(f"{name} {value}" for name, value in facts.items() if value)
+
+
+def subject_lines(examined: Examined) -> list[str]:
+    subject, footprint = examined.subject, examined.footprint
+    ran = [name for name, reason in examined.backends.items() if reason is None]
+    lines = [", ".join(filter(None, [examined.contents.title, provenance(subject)]))]
+    lines.append(f"{count(len(footprint.files), 'file')} loaded from {subject.location}")
+    if footprint.stand_ins:
+        lines.append(f"stood in for: {', '.join(sorted(footprint.stand_ins))}")
+    if footprint.packages:
+        lines.append(f"real packages that it used: {', '.join(sorted(footprint.packages))}")
+    lines.append(f"backends that ran: {', '.join(ran) or 'none'}")
+    if "interpreter" in ran:
+        lines[-1] += " (interpreter: the Triton kernels, in Triton's interpreter on the CPU)"
+    lines += [f"did not run: {name} ({reason})" for name, reason in examined.backends.items() if reason]
+    return [line for line in (*lines, *examined.contents.notes) if line]
+
+
+def failure_lines(failure: Failure, labels: tuple[str, str] = ("expected", "actual")) -> list[str]:
+    width = max(map(len, labels)) + 1
+    return [
+        f"at step {failure.step}, {failure.what}" if failure.step else failure.what,
+        *(f"  {line}" for line in failure.detail),
+        f"  {labels[0] + ':':<{width}} {failure.expected}",
+        f"  {labels[1] + ':':<{width}} {failure.actual}",
+        *(f"  in {frame}" for frame in failure.where),
+    ]
+
+
+def _from_here(path: str) -> str:
+    relative = str(Path(path).relative_to(Path.cwd())) if Path(path).is_relative_to(Path.cwd()) else path
+    return f"./{relative}" if relative.startswith("-") else relative
+
+
+def replay_command(result: Result) -> str:
+    subject, settings = result.job.side.subject, result.job.settings
+    words = ["bystander", "replay", _from_here(result.case_path or ""), subject.name]
+    for gate in subject.gates if subject.kind == "gate" else ():
+        words += ["--gate", _from_here(gate)]
+    if settings.hang_seconds:
+        words += ["--timeout", f"{settings.hang_seconds:g}"]
+    return shlex.join(words)
+
+
+def case_lines(result: Result) -> list[str]:
+    assert result.failure is not None and result.counterexample is not None
+    step, case = result.failure.step, result.counterexample
+    lines = [f"  {line}" for line in case.lines]
+    if step and not any(line.startswith(f"{step}. ") for line in case.lines):
+        lines.append("  and then the law's own closing steps")
+    if case.before:
+        earlier = count(len(case.before), "earlier case")
+        lines.append(
+            f"It fails only after {earlier} in the same process: something keeps state between them."
+        )
+    if result.unstable:
+        lines.append("It did not fail again in a fresh process, so its replay may pass.")
+    return lines
+
+
+def finding_lines(result: Result) -> list[str]:
+    """A broken law in full: its sentence, the case, both values, and how to see it again."""
+    assert result.failure is not None
+    lines = [
+        *filter(None, [result.job.declared.sentence]),
+        *case_lines(result),
+        *failure_lines(result.failure),
+    ]
+    return [*lines, f"replay: {replay_command(result)}"] if result.case_path else lines
+
+
+def finding_title(result: Result) -> str:
+    return f"{result.label} is {status_of(result)} on {result.subject} ({result.backend})"
+
+
+def findings(results: Sequence[Result]) -> list[Result]:
+    """One for each subject and law, the gravest. The other backends' cases are in the JSON report."""
+    first: dict[tuple[str, str], Result] = {}
+    for result in sorted((r for r in results if r.failure), key=lambda result: not result.fails):
+        first.setdefault((result.subject, result.label), result)
+    return list(first.values())
+
+
+def tally(words: Iterable[str]) -> str:
+    return ", ".join(f"{times} {word}" for word, times in Counter(words).most_common())
+
+
+def errors(results: Sequence[Result]) -> list[str]:
+    """Each cause once, since one that stops a target from opening stops all its laws."""
+    laws: dict[str, dict[str, None]] = {}
+    for result in results:
+        if result.status == "error":
+            laws.setdefault(result.note or "", {})[result.label] = None
+    return [
+        f"{note} ({next(iter(ids)) if len(ids) == 1 else f'{len(ids)} laws'})" for note, ids in laws.items()
+    ]
+
+
+def problems(report: Report) -> list[str]:
+    return [*report.stale, *errors(report.results), *report.not_run]
+
+
+def summary(report: Report) -> str:
+    verdict, settings = ("passed", "failed", "could not run")[report.exit_code], report.settings
+    facts = [] if settings.examples == 0 else [f"seed {settings.seed}", f"profile {settings.profile}"]
+    if report.base:
+        facts.append(f"base {report.base.name}")
+    counts = tally(map(status_of, report.results)) or "nothing selected"
+    return f"{verdict}: {counts} ({', '.join(facts)})" if facts else f"{verdict}: {counts}"

@@ -1,0 +1,100 @@
+"""`gate.law`: a user's function and strategies as a target with one law."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+from hypothesis import strategies as st
+
+from ...properties import plain
+from ...properties.law import LAWS, Law
+from ..core.declarations import Snapshot, Target
+from ..core.errors import CannotRun
+from ..core.loading import asserts
+from .calling import backends_for, device_of, name_of, require_parameters, wanted
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """The case of a user's law. Each law has a subclass, which knows the names."""
+
+    values: dict[str, Any]
+    names: ClassVar[tuple[str, ...]] = ()
+
+    def lines(self) -> list[str]:
+        return [f"{name} = {value!r}" for name, value in self.values.items()]
+
+    def to_json(self) -> dict[str, Any]:
+        return plain.named_to_json(self.values)
+
+    @classmethod
+    def from_json(cls, data: Any) -> Self:
+        if not isinstance(data, dict) or set(data) != set(cls.names):
+            raise ValueError(f"this law takes the arguments {', '.join(cls.names) or '(none)'}")
+        return cls({name: plain.from_json(data[name]) for name in cls.names})
+
+
+def _require_valid(id: object, strategies: object, function: Callable[..., Any]) -> None:
+    if not isinstance(id, str) or not id:
+        raise CannotRun(f'a law\'s id must be text, such as "blocks.conserved", not {id!r}')
+    if id in LAWS:
+        raise CannotRun(f"{id} is one of bystander's own laws. Give yours another id")
+    if not isinstance(strategies, Mapping):
+        raise CannotRun(f'{id} takes its strategies as a dict, such as {{"size": st.integers()}}')
+    for name, strategy in strategies.items():
+        if not isinstance(strategy, st.SearchStrategy):
+            raise CannotRun(f"{id} has {strategy!r} for {name!r}, which is no Hypothesis strategy")
+        strategy.validate()
+    require_parameters(function, strategies, ["device"], "a strategy")
+
+
+def _require_a_verdict(function: Callable[..., Any], returned: object) -> None:
+    """These would be checks that cannot fail."""
+    if inspect.isgenerator(returned) or inspect.isawaitable(returned) or inspect.isasyncgen(returned):
+        raise CannotRun(
+            f"{name_of(function)} never ran: a law must be a plain function, with no yield or async"
+        )
+    if str(getattr(returned, "dtype", type(returned).__name__)).removeprefix("torch.") == "bool":
+        raise CannotRun(f"{name_of(function)} returned a truth value, which breaks no law. Write assert")
+
+
+def _as_text(value: Any) -> str | None:
+    """Equal exactly when the values are. None for an object that has no such text."""
+    try:
+        return plain.exact_text(value.tolist() if hasattr(value, "tolist") else value)
+    except (TypeError, RecursionError):
+        return None
+
+
+def target(
+    id: str, strategies: Mapping[str, st.SearchStrategy[Any]], function: Any, name: str, kernels: bool
+) -> Target:
+    _require_valid(id, strategies, function)
+    names, takes_device = tuple(strategies), "device" in wanted(function, device=None)
+    case_type: Any = type("Arguments", (Arguments,), {"names": names})
+    cases = st.tuples(*strategies.values()).map(lambda drawn: case_type(dict(zip(names, drawn, strict=True))))
+
+    def call(device: str, case: Arguments) -> object:
+        returned = function(**{"device": device, **case.values} if takes_device else case.values)
+        _require_a_verdict(function, returned)
+        return returned
+
+    def check(device: str, case: Arguments) -> None:
+        call(device, case)
+
+    def values_seen(device: str, case: Arguments, features: frozenset[str]) -> Iterator[tuple[str, str]]:
+        """What the law's asserts compare, and what it returns."""
+        seen: list[tuple[str, str | None]] = []
+        asserts.log.on_value = lambda source, value: seen.append((source, _as_text(value)))
+        try:
+            if (returned := call(device, case)) is not None:
+                seen.append(("what the law returns", _as_text(returned)))
+        finally:
+            asserts.log.on_value = None
+            yield from ((source, text) for source, text in seen if text is not None)
+
+    sentence = (inspect.getdoc(getattr(function, "func", function)) or "").partition("\n")[0]
+    law = Law(id, sentence, case_type, lambda scope: cases, check, frozenset(), kernels, 1.0, ())
+    snapshot = Snapshot(case_type, law.strategy, values_seen)
+    return Target(name, [law], device_of, backends_for(kernels), snapshot, kernels, aimed=False)

@@ -1,0 +1,32 @@
+"""The gate of bystander's own production code: the installed package, another checkout or a patched copy."""
+
+import accelerated
+from bystander.harness import Gate
+from bystander.harness.gates.own.adapters import OurArena, OurPlanner
+from bystander.properties import Setup
+from bystander.properties.planner.cases import Growth, Lesson, Mix
+from bystander.reference import Row
+
+RECOGNISED_BY = "accelerated/__init__.py"
+
+gate = Gate("bystander")
+
+
+@gate.arena(kernels=True)
+def arena(backend: str, device: str) -> OurArena:
+    return OurArena(accelerated, backend, device)
+
+
+@gate.planner(backends=("fitted", "art"))
+def planner(backend: str) -> OurPlanner:
+    return OurPlanner(accelerated, backend)
+
+
+# One token past the trusted size. With this case, the law shows as broken on every seed.
+_PAST_TRUST = Mix(
+    Setup(),
+    (Lesson((Row((1,), hidden_states=True),), 10_000),),
+    (Row((1,) * 8, hidden_states=True),),
+    growth=(Growth("lengthen"),),
+)
+gate.known("planner.estimate-monotone", 'pricing="art" keeps ART\'s rule', backend="art", case=_PAST_TRUST)

@@ -1,0 +1,1 @@
+"""What the gate of bystander's own code needs: adapters, and the faults that prove the laws."""

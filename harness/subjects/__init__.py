@@ -1,1 +1,0 @@
-"""Adapters that put real code behind the protocols of `bystander.properties`."""

@@ -1,1 +1,0 @@
-"""Runs NeMo and ART from their own files, without installing them."""

@@ -1,0 +1,31 @@
+"""Keeps account of the lists that a subject's `comparable` changes, so that it cannot dodge the laws."""
+
+from dataclasses import replace
+
+from ..trace import trace
+from .cases import Add, History, Listing, PhraseList
+from .protocol import ArenaSubject
+
+
+def _is_kept(subject: ArenaSubject, drawn: PhraseList) -> bool:
+    """Choosing one of its own scorings is no rewriting."""
+    return subject.comparable(drawn) in (drawn, *(drawn.under(scoring) for scoring in subject.scorings))
+
+
+def note_rewriting(subject: ArenaSubject, case: History | Listing) -> None:
+    """A case counts as checked only if a list with a phrase in it reaches the subject as drawn."""
+    if isinstance(case, Listing):
+        lists = [case.phrases]
+    else:
+        lists = [step.phrases for step in case.steps if isinstance(step, Add)]
+    kept = [drawn for drawn in lists if _is_kept(subject, drawn)]
+    trace.rewritten = len(kept) < len(lists)
+    if not any(any(drawn.phrases) for drawn in kept):
+        trace.hollow = "comparable() rewrote every list that had a phrase"
+
+
+def comparable_history(subject: ArenaSubject, history: History) -> History:
+    steps = (
+        replace(s, phrases=subject.comparable(s.phrases)) if isinstance(s, Add) else s for s in history.steps
+    )
+    return replace(history, steps=tuple(steps))
