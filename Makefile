@@ -2,7 +2,7 @@ PYTHON ?= python3
 # The release that CI tests. Any from 2.11 on will do: make check TORCH=torch
 TORCH ?= torch==2.13.0
 
-.PHONY: check test lint test-download test-nemo
+.PHONY: check test lint test-download test-findings test-nemo
 
 check: .venv/ready
 	.venv/bin/bystander check
@@ -16,7 +16,11 @@ lint: .venv/ready
 	.venv/bin/pyright
 
 test-download: .venv/ready
-	.venv/bin/pytest -n auto --download -m "download and not nemo"
+	.venv/bin/pytest -n auto --download -m "download and not nemo and not findings"
+
+# Every fault that the manual lists in other projects, from the releases themselves. CI runs a few of them.
+test-findings: .venv/ready
+	.venv/bin/pytest -n auto --download -m findings
 
 test-nemo: .venv-nemo/ready
 	.venv-nemo/bin/pytest --download -m nemo tests/decoders/test_nemo.py

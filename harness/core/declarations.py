@@ -59,6 +59,8 @@ class Declarations:
     notes: Sequence[str] = ()
     targets: list[Target] = field(default_factory=list, init=False)
     known_entries: list[Known] = field(default_factory=list, init=False)
+    preloads: list[tuple[str, str]] = field(default_factory=list, init=False)
+    """A glob of targets, and a module."""
 
     def declare(self, target: Target) -> None:
         if not isinstance(target.name, str) or not target.name:
@@ -68,6 +70,13 @@ class Declarations:
             if law.id in taken:
                 raise CannotRun(f"{law.id} is declared twice for {target.name!r}. Give each its own name=")
         self.targets.append(target)
+
+    def preload(self, *modules: str, target: str) -> None:
+        """Name slow modules that some targets import as they run, so that their laws share one import.
+
+        A run that leaves those targets out does not pay for them. A module that is missing is passed over.
+        """
+        self.preloads += [(target, module) for module in modules]
 
     def known(
         self, law: str, reason: str, *, target: str = "*", backend: str | None = None, case: object = None

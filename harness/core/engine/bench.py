@@ -20,7 +20,7 @@ class Bench:
         self.opened = self._start()
 
     def _start(self) -> Opened:
-        process = self._host.process_to_run()
+        process = self._host.process_to_run(self._declared.preloads)
         try:
             opened = process.call("open", self._declared, self.side.backend)
         except BaseException as error:

@@ -45,6 +45,8 @@ class Host:
         self._arguments = (subject, interpreted, os.getcwd(), list(sys.path))
         self._lock = threading.Lock()
         self._loaded: tuple[Process, Contents, bool] | CannotRun | None = None
+        self._preloading = threading.Lock()
+        self._preloaded: dict[tuple[str, ...], Process] = {}
 
     def _load(self, *, runs_cases: bool = False) -> tuple[Process, Contents, bool]:
         gates = self._subject.gates or (self._subject.location,)
@@ -80,11 +82,24 @@ class Host:
     def process_to_draw(self) -> Process:
         return Process(self._ready()[0])
 
-    def process_to_run(self) -> Process:
+    def process_to_run(self, preloads: tuple[str, ...]) -> Process:
         process, _, forkable = self._ready()
-        return Process(process, runs_cases=True) if forkable else self._load(runs_cases=True)[0]
+        if not forkable:
+            return self._load(runs_cases=True)[0]
+        return Process(self._with(preloads, process) if preloads else process, runs_cases=True)
+
+    def _with(self, preloads: tuple[str, ...], plain: Process) -> Process:
+        with self._preloading:
+            if preloads not in self._preloaded:
+                process = Process(plain)
+                if not process.call("preload", preloads):
+                    process.close()
+                self._preloaded[preloads] = plain if process.closed else process
+            return self._preloaded[preloads]
 
     def close(self) -> None:
+        for process in self._preloaded.values():
+            process.close()
         if isinstance(self._loaded, tuple):
             self._loaded[0].close()
 

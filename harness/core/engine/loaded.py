@@ -10,6 +10,7 @@ from ....properties.law import LAWS, Law
 from ... import table
 from ..declarations import Declarations, Target
 from ..errors import CannotRun
+from ..known import matches
 from ..loading import importing, stand_ins
 from ..loading.gate_files import load_gate
 from ..sources.releases import sha256_of
@@ -58,6 +59,11 @@ class Loaded:
         namesakes = sum(other.name == target.name for other in self._all.targets)
         return target.name if namesakes == 1 else f"{target.name} ({target.laws[0].id})"
 
+    def _preloads(self, target: Target) -> tuple[str, ...]:
+        return tuple(
+            module for gate in self.gates for glob, module in gate.preloads if matches(target.name, glob)
+        )
+
     def footprint(self) -> Footprint:
         files = {path: _digest(path) for path in sorted(self.finder.loaded_files()) if os.path.isfile(path)}
         if used := stand_ins.in_use.get(self.finder):
@@ -74,6 +80,7 @@ class Loaded:
                 law.sentence,
                 target.backends_of(law),
                 law.id if shared[law.id] == 1 else f"{law.id} of {target.name}",
+                self._preloads(target),
             )
             for target in targets
             for law in target.laws
@@ -85,7 +92,10 @@ class Loaded:
             ", ".join(gate.title for gate in self.gates if gate.title),
             notes,
             laws,
-            [Declared(t.name, "", "", t.backends, self._snapshot_label(t)) for t in targets],
+            [
+                Declared(t.name, "", "", t.backends, self._snapshot_label(t), self._preloads(t))
+                for t in targets
+            ],
             [entry for gate in self.gates for entry in gate.known_entries],
             list(LAWS),
             frozenset(self.finder.gate_files),

@@ -41,6 +41,7 @@ class Declared:
     backends: tuple[str, ...]
     label: str
     """The law's id, with the target if another target has that law too."""
+    preloads: tuple[str, ...] = ()
 
     @property
     def key(self) -> tuple[str, str]:

@@ -8,6 +8,7 @@ process within milliseconds. `multiprocessing`'s fork server cannot branch so, a
 
 import faulthandler
 import gc
+import importlib
 import os
 import resource
 import signal
@@ -147,6 +148,15 @@ class Server:
             sys.meta_path.remove(trap)  # pyright: ignore[reportArgumentType]
         # A fork has none of its parent's threads. CUDA starts some too, and does not survive a fork.
         return self._loaded.contents(), psutil.Process().num_threads() == threads
+
+    def preload(self, modules: tuple[str, ...]) -> bool:
+        """Whether a copy of this process can still run cases."""
+        threads = psutil.Process().num_threads()
+        for module in modules:
+            with suppress(ImportError):
+                importlib.import_module(module)
+        gc.freeze()
+        return psutil.Process().num_threads() == threads
 
     def footprint(self) -> Footprint:
         return self._loaded.footprint()

@@ -7,8 +7,16 @@ from typing import Any
 
 _VARIABLE = "_bystander_assertion"
 _OPERATORS = {
-    ast.Eq: "", ast.NotEq: "not ", ast.Is: "", ast.IsNot: "not ", ast.In: "in ", ast.NotIn: "not in ",
-    ast.Lt: "below ", ast.LtE: "at most ", ast.Gt: "above ", ast.GtE: "at least ",
+    ast.Eq: "",
+    ast.NotEq: "not ",
+    ast.Is: "",
+    ast.IsNot: "not ",
+    ast.In: "in ",
+    ast.NotIn: "not in ",
+    ast.Lt: "below ",
+    ast.LtE: "at most ",
+    ast.Gt: "above ",
+    ast.GtE: "at least ",
 }
 _NOT_NOTED = (ast.Constant, ast.Starred, ast.GeneratorExp, ast.Lambda)
 
