@@ -13,17 +13,16 @@ import torch
 from torch import Tensor
 
 from bystander.accelerated import BiasingArena, BoostingTree
-from bystander.harness.sources.releases import fetch_release
-from bystander.harness.upstream.nemo_loader import Nemo, load_nemo
 
+from . import upstream
 from .frame import require_same
 
 PEER = "NeMo 3.0.0"
 
 
 @functools.cache
-def nemo() -> Nemo:
-    return load_nemo(fetch_release("nemo-toolkit", "3.0.0"))
+def nemo() -> Any:
+    return upstream.load("nemo-toolkit==3.0.0")
 
 
 def zipf_phrases(count: int, vocab_size: int, seed: int) -> list[list[int]]:

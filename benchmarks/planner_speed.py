@@ -8,10 +8,9 @@ from typing import Any
 import torch
 
 from bystander.accelerated import Admission, ModelShape, Plan, Planner, Request
-from bystander.harness.sources.releases import fetch_release
-from bystander.harness.upstream.art_loader import Art, full_sharing, load_art
 from bystander.reference import Model
 
+from . import upstream
 from .frame import Row, cpu_seconds, require_same
 
 PEER = "ART 0.5.23"
@@ -38,7 +37,7 @@ def taught_planner(requests: list[Any], pricing: Any) -> tuple[Planner, int]:
 class Peer:
     """Each call gets a new rank: ART caches layouts, and a trainer never plans the same tokens twice."""
 
-    def __init__(self, art: Art, requests: list[Any]) -> None:
+    def __init__(self, art: Any, requests: list[Any]) -> None:
         self._art, self._requests = art, requests
         rank = self._rank()
         plan = rank._plan_flat_forward(requests, memory_minimal=True)
@@ -47,7 +46,7 @@ class Peer:
         self._profiles = rank._memory_profiles
 
     def _rank(self) -> Any:
-        return self._art.rank(Model(*SIZES))
+        return self._art.Rank(Model(*SIZES))
 
     def plan(self, indices: Iterable[int]) -> Any:
         return self._rank()._plan_flat_forward([self._requests[i] for i in indices], memory_minimal=True)
@@ -86,10 +85,10 @@ def copying_seconds(plan: Plan) -> float:
 
 
 def suite() -> Iterator[Row]:
-    art = load_art(fetch_release("openpipe-art", "0.5.23"))
+    art = upstream.load("openpipe-art==0.5.23")
     rows = grouped_rows(1024, seed=0)
     requests = [Request(row, row) for row in rows]
-    with full_sharing():
+    with art.full_sharing():
         peer = Peer(
             art, [art.ForwardInput(input_tokens=row, target_tokens=row, checkpoint=None) for row in rows]
         )

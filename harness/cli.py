@@ -1,6 +1,5 @@
 """The `bystander` command. It reads arguments and hands over to `core.commands` and `core.reports`."""
 
-import os
 import signal
 import sys
 import traceback
@@ -33,7 +32,6 @@ from .core.reports.junit import check_junit
 from .core.reports.markdown import check_markdown
 from .core.reports.wording import printable
 from .core.resolving import default_subject, our_version, resolve, resolve_all
-from .core.sources.releases import cache_folder
 from .core.sources.trees import warn_if_behind
 
 app = typer.Typer(
@@ -284,7 +282,7 @@ def gates(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None) 
     if name is None:
         console.table(("gate", "for a subject that has"), ((g.name, g.marker) for g in known.values()))
     elif name in known:
-        sys.stdout.buffer.write(known[name].path.read_bytes())
+        print(known[name].path.read_text("utf-8"), end="")
     else:
         advice = did_you_mean(name, known, f"There are {', '.join(known)}.")
         raise CannotRun(f"there is no built-in gate {name!r}. {advice}")
@@ -298,20 +296,25 @@ def _stop_children() -> None:
     psutil.wait_procs(children, timeout=1)
 
 
+def run(arguments: list[str]) -> int:
+    """The exit code."""
+    try:
+        app(arguments, prog_name="bystander")
+    except SystemExit as ending:
+        return int(ending.code or 0)
+    except (CannotRun, OSError) as error:
+        print(f"bystander: {printable(str(error))}", file=sys.stderr)
+    except Exception:
+        traceback.print_exc()  # Python's own exit code would be 1, which says that a law is broken.
+    return 2
+
+
 def main() -> None:
     # A cancelled CI job sends SIGTERM and a closed terminal SIGHUP. Both should clean up as Ctrl-C does.
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup.
             signal.signal(number, signal.default_int_handler)
-    os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", str(cache_folder() / "hypothesis"))
     try:
-        app(prog_name="bystander")
-    except (CannotRun, OSError) as error:
-        print(f"bystander: {printable(str(error))}", file=sys.stderr)
-        sys.exit(2)
-    except Exception:
-        # Python's own exit code would be 1, which says that a law is broken.
-        traceback.print_exc()
-        sys.exit(2)
+        sys.exit(run(sys.argv[1:]))
     finally:
         _stop_children()

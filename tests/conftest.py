@@ -1,14 +1,21 @@
 """Fixtures for tests that drive the command line as a user would."""
 
+import io
 import json
 import os
 import shutil
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, chdir, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 
 import pytest
+
+from bystander.harness import cli
+from bystander.harness.core.engine.codec import decode
+from bystander.harness.core.engine.draws import Draws
+from bystander.harness.core.engine.jobs import run_job
+from bystander.properties import LAWS, Scope
 
 ROOT = Path(__file__).parents[1]
 
@@ -31,32 +38,74 @@ def here(tmp_path):
     return folder
 
 
+def run_in_this_process(arguments, folder):
+    with chdir(folder), redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
+        return cli.run(arguments), out.getvalue() + err.getvalue()
+
+
+def run_as_a_process(arguments, folder, environment):
+    hidden = {} if "cuda" in arguments else {"CUDA_VISIBLE_DEVICES": ""}
+    command = [sys.executable, "-P", "-m", "bystander.harness", *arguments]
+    done = subprocess.run(
+        command,
+        cwd=folder,
+        env=os.environ | hidden | environment,
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+    return done.returncode, done.stdout + done.stderr
+
+
 @pytest.fixture
-def bystander(here, request):
+def bystander(here):
     """Runs the command in `here`, and insists on an exit code and on no traceback.
 
     The seed is fixed, and a GPU is hidden unless a test names that backend, so results are alike everywhere.
+    Loading torch is most of a small run's time. So the command runs in this process and shares its servers,
+    unless there is a GPU to hide, or a test passes environment variables.
     """
 
     def run(*arguments, expect, **environment):
-        if arguments[0] not in ("laws", "replay") and "--seed" not in arguments:
-            arguments += ("--seed", 1)
-        # Workers each load torch, which is most of a small run's time. Only the long searches gain by them.
-        chosen = any(str(argument).startswith(("-n", "--tx")) for argument in arguments)
-        if arguments[0] in ("check", "control", "faults") and not chosen:
-            arguments += ("-n", "auto" if request.node.get_closest_marker("download") else 0)
-        if "cuda" not in arguments:
-            environment["CUDA_VISIBLE_DEVICES"] = ""
-        command = [sys.executable, "-P", "-m", "bystander.harness", *map(str, arguments)]
-        done = subprocess.run(
-            command, cwd=here, env=os.environ | environment, capture_output=True, text=True, timeout=900
-        )
-        output = done.stdout + done.stderr
-        assert done.returncode == expect, output
+        arguments = list(map(str, arguments))
+        if arguments[0] in ("check", "control", "diff", "bisect", "faults") and "--seed" not in arguments:
+            arguments[1:1] = ["--seed", "1"]
+        if environment or shutil.which("nvidia-smi"):
+            code, output = run_as_a_process(arguments, here, environment)
+        else:
+            code, output = run_in_this_process(arguments, here)
+        assert code == expect, output
         assert "Traceback" not in output, output
         return output
 
     return run
+
+
+@pytest.fixture
+def serially():
+    """Runs jobs, for tests that call a command's function."""
+    return lambda jobs: [run_job(job) for job in jobs]
+
+
+@pytest.fixture(scope="session")
+def drawn():
+    """The cases that a family's strategy gives, as the search draws them."""
+
+    def draw(law, count=200, scope=Scope(), seed="0"):  # noqa: B008
+        class Enough(BaseException):
+            pass
+
+        def take(round, text):
+            cases.append(decode(LAWS[law].case_type, text))
+            if len(cases) == count:
+                raise Enough
+
+        cases = []
+        with suppress(Enough):
+            Draws(LAWS[law].strategy(scope), seed, count, aimed=True).each(take)
+        return cases
+
+    return draw
 
 
 @pytest.fixture

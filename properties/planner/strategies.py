@@ -128,7 +128,7 @@ def observed_mixes(scope: Scope) -> st.SearchStrategy[Mix]:
 
 
 def _splitting_mixes(scope: Scope) -> st.SearchStrategy[Mix]:
-    return st.sampled_from([True, True, True, False]).flatmap(partial(active_mixes, scope, (1, 2)))
+    return st.sampled_from([True] * 7 + [False]).flatmap(partial(active_mixes, scope, (1, 2)))
 
 
 @st.composite

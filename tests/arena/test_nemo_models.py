@@ -12,15 +12,15 @@ from pathlib import Path
 import pytest
 import torch
 
+from benchmarks import upstream
 from bystander.accelerated import BiasingArena, BoostingTree
-from bystander.harness.sources.releases import fetch_release
-from bystander.harness.upstream.nemo_loader import load_nemo
 
 
 @pytest.mark.download
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_nemo_models_in_the_arena(device):
-    result = subprocess.run([sys.executable, __file__, device], capture_output=True, text=True)
+def test_nemo_models_in_the_arena(device, root):
+    command = [sys.executable, "-m", "tests.arena.test_nemo_models", device]
+    result = subprocess.run(command, cwd=root, capture_output=True, text=True)
     assert (result.returncode, result.stdout.splitlines()[-1:]) == (0, ["checked"]), result.stderr
 
 
@@ -75,7 +75,9 @@ def check_refusals(lm, tree):
 
 @torch.no_grad()
 def main(device):
-    nemo, rng = load_nemo(fetch_release("nemo-toolkit", "3.0.0"), with_triton=False), random.Random(0)
+    nemo, rng = upstream.load("nemo-toolkit==3.0.0"), random.Random(0)
+    from nemo.collections.asr.parts.submodules.ngram_lm import NGramGPULanguageModel
+
     for number in range(20):
         # Mixed scores on shared prefixes are where NeMo's own numbers depart from scoring="nemo".
         phrases = [rng.choices(range(3), k=rng.randint(1, 7)) for _ in range(8)]
@@ -84,12 +86,12 @@ def main(device):
             phrases, [3, 32][number % 2], scores=[rng.uniform(-2, 3) for _ in phrases], **options
         )
         assert_same_as_nemo(tree, device)
-    assert_same_as_nemo(nemo.NGramGPULanguageModel.dummy_unigram_lm(7), device)
+    assert_same_as_nemo(NGramGPULanguageModel.dummy_unigram_lm(7), device)
     with tempfile.TemporaryDirectory() as folder:
         for vocab_size, order in [(5, 7), (32, 3), (21, 2)]:
             path = Path(folder, "lm.arpa")
             path.write_text(random_arpa(rng, vocab_size, order), encoding="utf-8")
-            lm = nemo.NGramGPULanguageModel.from_arpa(path, vocab_size)
+            lm = NGramGPULanguageModel.from_arpa(path, vocab_size)
             assert_same_as_nemo(lm, device)
     check_refusals(lm, BoostingTree.from_token_ids([[1]], lm.vocab_size))
     print("checked")

@@ -12,10 +12,9 @@ import sys
 import pytest
 import torch
 
+from benchmarks import upstream
 from bystander.accelerated import BoostingTree, install_in_nemo
-from bystander.harness.sources.releases import fetch_release
-from bystander.harness.upstream.importing import stand_in
-from bystander.harness.upstream.nemo_loader import load_nemo
+from bystander.harness import stand_ins
 
 pytestmark = pytest.mark.download
 
@@ -53,17 +52,14 @@ class Joint(torch.nn.Module):
 
 
 def load_loops():
-    root = fetch_release("nemo-toolkit", "3.0.0")
-    nemo = load_nemo(root)
-    for name in ("utils", "core.utils", "collections.common.parts"):
-        sys.modules[f"nemo.{name}"].__path__ = [str(root.joinpath("nemo", *name.split(".")))]
+    nemo = upstream.load("nemo-toolkit==3.0.0")
     vars(sys.modules["nemo.core.utils.optional_libs"]).update(
         CUDA_PYTHON_AVAILABLE=torch.cuda.is_available(), cuda_python_required=lambda function: function
     )
-    vars(importlib.import_module("omegaconf")).setdefault("ListConfig", list)
     confidence = type("ConfidenceMethodMixin", (), {"_init_confidence_method": lambda self, **_: None})
-    stand_in("nemo.collections.asr.parts.utils.asr_confidence_utils", ConfidenceMethodMixin=confidence)
-    return nemo, importlib.import_module("nemo.collections.asr.parts.submodules.transducer_decoding")
+    module = "nemo.collections.asr.parts.utils.asr_confidence_utils"
+    with stand_ins(module, given={f"{module}.ConfidenceMethodMixin": confidence}):
+        return nemo, importlib.import_module("nemo.collections.asr.parts.submodules.transducer_decoding")
 
 
 def make_computer(loops, kind, device):
@@ -130,8 +126,13 @@ def main(device, *modes):
     ("device", "modes"),
     [("cpu", ["no_graphs"]), pytest.param("cuda", ["no_while_loops", "full_graph"], marks=pytest.mark.gpu)],
 )
-def test_captured_loops_follow_adds_removals_compaction_and_growth(device, modes):
-    run = subprocess.run([sys.executable, __file__, device, *modes], capture_output=True, text=True)
+def test_captured_loops_follow_adds_removals_compaction_and_growth(device, modes, root):
+    run = subprocess.run(
+        [sys.executable, "-m", "tests.decoders.test_nemo_cuda_graphs", device, *modes],
+        cwd=root,
+        capture_output=True,
+        text=True,
+    )
     assert run.returncode == 0, run.stderr
     results = json.loads(run.stdout.splitlines()[-1])
     assert len(results) == 2 * len(modes)

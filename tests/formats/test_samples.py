@@ -7,8 +7,9 @@ import pytest
 import torch
 
 from bystander.accelerated import BiasingArena, ModelShape, Planner, Request
-from bystander.harness.cases import decode, encode, read_case
-from bystander.harness.known import read_known
+from bystander.harness.core.cases import read_case
+from bystander.harness.core.engine.codec import decode, encode
+from bystander.harness.core.known import read_known
 from bystander.properties import LAWS
 from bystander.reference import Tree, score_row
 
@@ -27,7 +28,8 @@ def within(stored, today):
 @pytest.mark.parametrize("path", sorted(HERE.glob("case-*.json")), ids=lambda path: path.name)
 def test_case_files(path):
     saved = read_case(path)
-    assert within(saved.case, encode(decode(saved.law.case_type, saved.case)))
+    again = encode(decode(LAWS[saved.law].case_type, saved.case))
+    assert within(json.loads(saved.case), json.loads(again))
 
 
 def test_a_report_keeps_its_fields(report):
@@ -38,7 +40,9 @@ def test_a_report_keeps_its_fields(report):
         assert old.keys() <= new.keys()
     assert result["failure"].keys() <= today["results"][0]["failure"].keys()
     assert (today["format"], today["results"][0]["status"]) == (1, "broken")
-    assert decode(LAWS[result["law"]].case_type, result["counterexample"]).lines()[1:] == ["1. add [0]"]
+    assert decode(LAWS[result["law"]].case_type, json.dumps(result["counterexample"])).lines()[1:] == [
+        "1. add [0]"
+    ]
 
 
 def test_known_list():

@@ -22,6 +22,7 @@ def test_a_broken_law_is_shrunk_shown_saved_and_replayed(bystander, here):
     (result,) = report["results"]
     assert (report["format"], result["status"], result["subject"]) == (1, "broken", "fault:stale-descriptor")
     assert f"(seed {report['seed']}, profile ci)" in output
+    assert "hard states reached" in output
     assert any(file.endswith("arena/store.py") for file in report["subjects"][0]["files"])
     command = shlex.split(output.partition("replay: ")[2].splitlines()[0])
     assert here / command[2] == here / result["case"]
@@ -51,10 +52,8 @@ def test_the_users_folder_and_settings_play_no_part(bystander, here):
 
 
 def test_unsupported_is_not_held_and_a_run_of_no_law_fails(bystander, own_store):
-    output = bystander(
-        "check", own_store(), "--law", "*reserve*", "--law", "planner.order-free", "-n0", expect=2
-    )
-    assert "no law ran: 2 unsupported" in output
+    output = bystander("check", own_store(), "--law", "*reserve*", "--law", "*graph*", expect=2)
+    assert "could not run: 2 unsupported" in output
     assert "needs the feature addresses, reserve" in output
 
 
@@ -102,7 +101,6 @@ def test_a_subjects_text_stays_text_in_every_report(bystander, own_store, here):
     assert "&#60;i&#62;&#64;a&#124;b" in outside_blocks
     assert not any(text in outside_blocks for text in ("<i>", "<b>", "@a", "\x1b"))
     assert f"| `{OFFSETS}` | **broken** |" in markdown
-    assert "hard states reached" in markdown
 
 
 def test_a_case_that_cannot_be_saved_is_still_reported(report, here):
@@ -125,7 +123,7 @@ def test_laws_lists_every_law(bystander):
         ("check 'no such folder'", "there is no folder 'no such folder'"),
         ("check '~nobody-here/x'", "there is no folder"),
         ("control --old . --new builtin --tests .", "--tests needs a folder"),
-        ("check .", ". does not hold code that the gate knows"),
+        ("check .", ". does not hold code that a built-in gate knows"),
         ("check fault:negative-offset", "Did you mean negative-offsets?"),
         ("check nemo-toolkit==latest", "'latest' is not a release number"),
         ("check nemo-toolkit==0.0.0", "cannot fetch a wheel of nemo-toolkit==0.0.0"),
@@ -140,6 +138,7 @@ def test_laws_lists_every_law(bystander):
         ("bisect --law 'arena.*' builtin builtin", "--law must name one law"),
     ],
 )
-def test_what_cannot_run_says_why(bystander, here, arguments, cause):
+def test_what_cannot_run_says_why(bystander, here, monkeypatch, arguments, cause):
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
     (here / "bad.whl").write_text("neither a wheel nor JSON")
-    assert cause in bystander(*shlex.split(arguments), expect=2, PIP_NO_INDEX="1")
+    assert cause in bystander(*shlex.split(arguments), expect=2)

@@ -6,16 +6,16 @@ from pathlib import Path
 import pytest
 
 from bystander.harness import CannotRun
-from bystander.harness.commands.bisect import bisect
-from bystander.harness.commands.check import select_laws
-from bystander.harness.commands.control import control, exit_code
-from bystander.harness.commands.diff import diff
-from bystander.harness.engine.jobs import run_job
-from bystander.harness.engine.records import Settings
-from bystander.harness.sources.source import BUILTIN, resolve
-from bystander.properties import LAWS
+from bystander.harness.core.commands.bisect import Prober, bisect
+from bystander.harness.core.commands.control import control, exit_code
+from bystander.harness.core.commands.diff import diff
+from bystander.harness.core.commands.planning import Selection
+from bystander.harness.core.engine.records import Result, Settings
+from bystander.harness.core.resolving import resolve, resolve_all
+from bystander.harness.table import OWN_CODE
 
-QUICK = Settings(seed=1, profile="quick", backends=("torch", "art"))
+QUICK = Settings(seed=1, profile="quick")
+HAS_MODELS = Selection(["*has-models"], backends=["torch"])
 
 
 def test_control_gives_each_law_a_verdict(report):
@@ -45,15 +45,21 @@ def test_a_control_passes_only_if_something_is_fixed_and_nothing_regresses(verdi
     assert exit_code(verdicts) == code
 
 
-@pytest.mark.parametrize("blind", [0, 1])
-def test_a_case_found_on_one_side_is_replayed_on_the_other(cleanup, tmp_path, blind):
-    def run(jobs):
-        if len(jobs) == 2:  # One side's search finds nothing.
-            jobs[blind] = replace(jobs[blind], settings=replace(QUICK, search=False))
-        return [run_job(job) for job in jobs]
+@pytest.mark.parametrize("blind", ["old", "new"])
+def test_a_case_found_on_one_side_is_replayed_on_the_other(serially, cleanup, tmp_path, blind):
+    old, new = resolve_all(["fault:has-models-sticks"] * 2, cleanup)
 
-    source = resolve("fault:has-models-sticks", cleanup)
-    (pair,) = control(source, source, select_laws(["*has-models"]), QUICK, run, [], tmp_path).comparisons
+    def run(jobs):
+        """One side's search finds nothing."""
+        (job,) = jobs or [None]
+        if job and job.side.subject == {"old": old, "new": new}[blind] and job.settings.examples is None:
+            if not job.saved:
+                return [Result(job, "held")]
+            job = replace(job, settings=replace(QUICK, examples=0))
+        return serially([job] if job else [])
+
+    (pair,) = control(old, new, HAS_MODELS, QUICK, run, cases=tmp_path).comparisons
+    assert (pair.old.status, pair.new.status) == ("broken", "broken")
     assert pair.verdict == "still broken"
 
 
@@ -65,9 +71,10 @@ def test_a_case_found_on_one_side_is_replayed_on_the_other(cleanup, tmp_path, bl
         ("fault:inactive-tokens-priced", None, None),
     ],
 )
-def test_diff_shows_the_first_differing_field(cleanup, other, part, field):
-    found = diff(resolve("builtin", cleanup), resolve(other, cleanup), QUICK)
-    differing = {d.part: d.finding.failure.what for d in found.differences if d.finding}
+def test_diff_shows_the_first_differing_field(serially, cleanup, other, part, field):
+    selection = Selection(targets=["arena", "planner"], backends=["torch", "art"])
+    found = diff(*resolve_all(["builtin", other], cleanup), selection, QUICK, serially)
+    differing = {result.target: result.failure.what for result in found.results if result.failure}
     assert (list(differing), found.exit_code) == (([part], 1) if part else ([], 0))
     assert all(field in what for what in differing.values())
 
@@ -75,9 +82,9 @@ def test_diff_shows_the_first_differing_field(cleanup, other, part, field):
 @pytest.fixture
 def commits(repository, cleanup):
     """Six commits of our code. The third cannot be imported, and the fifth brings a fault."""
-    repository.copy_in(BUILTIN)
+    repository.copy_in(OWN_CODE)
     made = [repository.commit(), repository.commit(), repository.commit({"accelerated/__init__.py": "1 / 0"})]
-    repository.copy_in(BUILTIN)
+    repository.copy_in(OWN_CODE)
     made.append(repository.commit())
     repository.copy_in(resolve("fault:has-models-sticks", cleanup).location)
     return [*made, repository.commit(), repository.commit()]
@@ -90,10 +97,10 @@ def test_bisect_finds_a_planted_commit(bystander, commits):
     assert f"last held: a repo@{commits[3]}\narena.has-models broke in a repo@{commits[4]}" in output
 
 
-def test_bisect_finds_a_fix_and_owns_up_to_what_it_could_not_check(repository, commits, tmp_path):
+def test_bisect_finds_a_fix_and_owns_up_to_what_it_could_not_check(repository, commits, serially, tmp_path):
     names = [f"{repository.folder}@{commits[index]}" for index in (5, 4, 2, 1, 0)]
-    found = bisect(LAWS["arena.has-models"], names, QUICK, tmp_path, print)
+    found = bisect(Prober(HAS_MODELS, (), QUICK, serially, print), names, tmp_path)
     assert (found.fixed, found.before, found.untested, found.after) == (True, names[1], [names[2]], names[3])
-    assert Path(found.broken.case).is_file()
+    assert Path(found.broken.case_path).is_file()
     with pytest.raises(CannotRun, match="holds on both"):
-        bisect(LAWS["arena.has-models"], names[3:], QUICK, tmp_path, print)
+        bisect(Prober(HAS_MODELS, (), QUICK, serially, print), names[3:], tmp_path)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from bystander import accelerated
 from bystander.accelerated import BiasingArena, BoostingTree
-from bystander.harness.sources.source import BUILTIN
-from bystander.harness.subjects.ours import OurPlanner
+from bystander.harness.gates.own.adapters import OurPlanner
 from bystander.harness.tensors import TensorArena
 from bystander.properties import LAWS, Built, PhraseList, Refused, Setup, Violation
 from bystander.properties.arena import protocol as arena_protocol
@@ -52,7 +52,7 @@ def check(monkeypatch):
 
     def run(law_id, method=None, change=None):
         is_planner = law_id.startswith("planner.")
-        subject = OurPlanner(BUILTIN, "fitted") if is_planner else Arenas()
+        subject = OurPlanner(accelerated, "fitted") if is_planner else Arenas()
         maker = "new_planner" if is_planner else "new_arena"
         make = getattr(subject, maker)
 

@@ -3,36 +3,31 @@
 import pytest
 
 from bystander.harness import CannotRun
-from bystander.harness.commands.faults import hunt
-from bystander.harness.engine.jobs import run_job
-from bystander.harness.engine.records import Settings
-from bystander.harness.faults.catalogue import FAULTS
-from bystander.harness.faults.fault import Fault, Patch
-from bystander.harness.faults.planting import plant
-from bystander.harness.sources.source import BUILTIN
+from bystander.harness.core.commands.faults import hunt
+from bystander.harness.core.engine.records import Settings
+from bystander.harness.gates.own.faults.catalogue import FAULTS
+from bystander.harness.gates.own.faults.fault import Fault, Patch
+from bystander.harness.gates.own.faults.planting import plant
+from bystander.harness.table import OWN_CODE
 from bystander.properties import LAWS
-
-
-def serially(jobs):
-    return [run_job(job) for job in jobs]
 
 
 @pytest.mark.parametrize(
     "name", [pytest.param(f.name, marks=[pytest.mark.gpu] * (f.backend == "cuda")) for f in FAULTS.values()]
 )
-def test_fault_is_caught(name, cleanup):
+def test_fault_is_caught(name, serially, cleanup):
     if FAULTS[name].backend == "interpreter":
         pytest.importorskip("triton")
-    (catch,) = hunt([FAULTS[name]], None, Settings(seed=0), 1, serially, cleanup)
+    (catch,) = hunt([FAULTS[name]], (), Settings(seed=0), 1, serially, cleanup)
     assert list(catch.seconds_by_law) == [FAULTS[name].law]
 
 
 def test_every_patch_applies_and_compiles(tmp_path):
     for name, fault in FAULTS.items():
-        package = plant(name, BUILTIN, tmp_path / name)
+        package = plant(name, OWN_CODE, tmp_path / name)
         for patch in fault.patches:
             text = (package / patch.file).read_text()
-            assert text != (BUILTIN / patch.file).read_text()
+            assert text != (OWN_CODE / patch.file).read_text()
             compile(text, patch.file, "exec")
 
 
@@ -44,7 +39,7 @@ def test_a_patch_that_no_longer_applies_is_an_error(tmp_path, monkeypatch):
     stale = Fault("stale", "arena.has-models", "torch", "", [Patch("arena/store.py", "no such text", "")])
     monkeypatch.setitem(FAULTS, "stale", stale)
     with pytest.raises(CannotRun, match=r"stale no longer applies: arena/store\.py"):
-        plant("stale", BUILTIN, tmp_path)
+        plant("stale", OWN_CODE, tmp_path)
 
 
 def test_a_fault_that_a_law_misses_fails_the_command(bystander):

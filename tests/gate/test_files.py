@@ -1,13 +1,16 @@
 """Case files and known lists, as people save and damage them."""
 
 import json
+import re
 
 import pytest
 
-from bystander.harness import CannotRun
-from bystander.harness.cases import read_case
-from bystander.harness.engine.records import Result
-from bystander.harness.known import apply_known, read_known
+from bystander.harness.core.cases import read_case
+from bystander.harness.core.commands.known_entries import mark_known, stale_entries
+from bystander.harness.core.commands.planning import Selection, plan_jobs, unloaded
+from bystander.harness.core.engine.records import Declared, Result, Settings
+from bystander.harness.core.known import read_known
+from bystander.harness.core.subjects import Subject
 
 ADD = {"op": "add", "phrases": {"phrases": [[1, 2]]}}
 CASE = {"format": 1, "law": "arena.has-models", "case": {"vocab_size": 5, "steps": [ADD]}}
@@ -21,7 +24,7 @@ def with_steps(*steps):
 def test_encodings_and_line_ends(tmp_path, encoding):
     path = tmp_path / "file"
     path.write_text(json.dumps(CASE, indent=1), encoding, newline="\r\n")
-    assert read_case(path).case == CASE["case"]
+    assert json.loads(read_case(path).case) == CASE["case"]
     path.write_text("# it's open\n\n arena.has-models\u00a0backend=torch \n", encoding, newline="\r\n")
     assert [(entry.law, entry.backend) for entry in read_known(path)] == [("arena.has-models", "torch")]
 
@@ -43,10 +46,11 @@ def test_encodings_and_line_ends(tmp_path, encoding):
         (with_steps(ADD | {"alpha": 1e39}), "alpha must be finite"),
     ],
 )
-def test_a_damaged_case_names_the_cause(tmp_path, content, cause):
-    (tmp_path / "case.json").write_text(json.dumps(content))
-    with pytest.raises(CannotRun, match=cause):
-        read_case(tmp_path / "case.json")
+def test_a_damaged_case_names_the_cause(bystander, own_store, here, content, cause):
+    (here / "case.json").write_text(json.dumps(content))
+    output = bystander("replay", "case.json", own_store(), expect=2)
+    assert "case.json" in output
+    assert cause in output
 
 
 @pytest.mark.parametrize(
@@ -54,15 +58,22 @@ def test_a_damaged_case_names_the_cause(tmp_path, content, cause):
     [
         ("arena.has-model", "there is no law"),
         ("arena.has-models because", "write only backend=NAME"),
-        ("arena.has-models backend=tpu", "there is no backend 'tpu'"),
         ("format 2", "this version reads format 1"),
         ("arena.has-models subject='a", "No closing quotation"),
     ],
 )
-def test_a_bad_known_line_is_named(tmp_path, line, cause):
-    (tmp_path / "known").write_text(f"\n{line}\n")
-    with pytest.raises(CannotRun, match=f"line 2: .*{cause}"):
-        read_known(tmp_path / "known")
+def test_a_bad_known_line_is_named(bystander, own_store, here, line, cause):
+    (here / "known").write_text(f"\n{line}\n")
+    assert re.search(f"line 2: .*{cause}", bystander("check", own_store(), "--known", "known", expect=2))
+
+
+@pytest.mark.parametrize("narrowing", ["backend=tpu", "subject=other*", "target=other"])
+def test_an_entry_that_matches_nothing_is_a_warning_and_excuses_nothing(report, own_store, here, narrowing):
+    (here / "known").write_text(f"arena.extents-in-bounds {narrowing}")
+    broken = own_store("(s[0] - length, s[1])", "s")
+    (warning,) = report("check", broken, "--law", "*extents*", "--known", "known", expect=1)["warnings"]
+    assert warning.startswith("known, line 1: ")
+    assert narrowing.partition("=")[2] in warning
 
 
 @pytest.mark.parametrize(
@@ -77,8 +88,11 @@ def test_a_bad_known_line_is_named(tmp_path, line, cause):
 )
 def test_what_an_entry_covers(tmp_path, entry, statuses, known, stale):
     (tmp_path / "known").write_text(f"arena.has-models {entry}")
-    results = [
-        Result("mine", "arena.has-models", *pair) for pair in zip(("torch", "cuda"), statuses, strict=True)
-    ]
-    assert bool(apply_known(read_known(tmp_path / "known"), results)) == stale
+    declared = Declared("arena", "arena.has-models", "", ("torch", "cuda"), "arena.has-models")
+    examined = unloaded(Subject("mine", "gate", "."))
+    examined.contents.laws.append(declared)
+    jobs = plan_jobs(examined, Selection(), Settings(seed=0))
+    results, entries = list(map(Result, jobs, statuses)), read_known(tmp_path / "known")
+    mark_known(entries, results)
+    assert bool(stale_entries(entries, results, [examined])) == stale
     assert [result.known for result in results] == known

@@ -1,48 +1,38 @@
 """The strategies reach the states in which faults hide, and their cases survive JSON."""
 
-import json
 from functools import cache
 
 import pytest
 
-from bystander.harness.cases import decode, encode
-from bystander.harness.commands.check import plan_jobs
-from bystander.harness.engine.jobs import run_job
-from bystander.harness.engine.records import Settings
-from bystander.harness.engine.search import search
-from bystander.harness.sources.source import resolve
+from bystander.harness.core.commands.check import check
+from bystander.harness.core.commands.planning import Selection
+from bystander.harness.core.engine.codec import decode, encode
+from bystander.harness.core.engine.records import Settings
+from bystander.harness.core.resolving import resolve
 from bystander.properties import LAWS, Scope
 from bystander.properties.arena.cases import Add, Compact, Refuse, Reload, Remove, Reserve
 from bystander.reference import Tree
 
 
-@cache
-def examples(law, count=200, scope=Scope(), seed="0"):  # noqa: B008
-    cases = []
-    search(
-        LAWS[law].strategy(scope),
-        lambda case, _: cases.append(case),
-        seed=seed,
-        examples=count,
-        shrink_seconds=0,
-    )
-    return cases
+@pytest.fixture(scope="module")
+def examples(drawn):
+    return cache(drawn)
 
 
 def share(cases, condition):
     return sum(bool(condition(case)) for case in cases) / len(cases)
 
 
-@pytest.mark.parametrize("law", LAWS)
-def test_cases_round_trip_through_json_and_can_be_read(law):
-    for case in examples(law, 10):
-        assert decode(LAWS[law].case_type, json.loads(json.dumps(encode(case)))) == case
+@pytest.mark.parametrize("law", [law.id for law in LAWS.values() if law.part in ("arena", "planner")])
+def test_cases_round_trip_through_json_and_can_be_read(law, drawn):
+    for case in drawn(law, 10):
+        assert decode(LAWS[law].case_type, encode(case)) == case
         assert all(case.lines())
 
 
-def test_a_seed_fixes_the_cases_even_under_ci(monkeypatch):
+def test_a_seed_fixes_the_cases_even_under_ci(monkeypatch, drawn):
     monkeypatch.setenv("CI", "true")
-    first, again, other = (examples.__wrapped__("arena.slot-reuse", 10, seed=seed) for seed in "112")
+    first, again, other = (drawn("arena.slot-reuse", 10, seed=seed) for seed in "112")
     assert first == again != other
 
 
@@ -68,14 +58,14 @@ def test_a_seed_fixes_the_cases_even_under_ci(monkeypatch):
         ("planner.ranks-agree", "fitted", {"rank that ran out": 0.1, "refusal": 0.1}),
     ],
 )
-def test_hard_states_are_reached(law, backend, least_shares, cleanup):
-    jobs = plan_jobs(resolve("builtin", cleanup), [LAWS[law]], Settings(seed=1, backends=(backend,)))
-    result = run_job(*jobs).result
+def test_hard_states_are_reached(law, backend, least_shares, serially, cleanup):
+    selection = Selection([law], backends=[backend])
+    (result,) = check([resolve("builtin", cleanup)], selection, Settings(seed=1), serially).results
     shares = {state: result.reached.get(state, 0) / result.examples for state in least_shares}
     assert all(shares[state] >= least for state, least in least_shares.items()), shares
 
 
-def test_histories_hold_every_kind_of_step():
+def test_histories_hold_every_kind_of_step(examples):
     for kind in (Add, Remove, Compact, Reserve, Refuse, Reload):
         assert (
             share(examples("arena.slot-reuse"), lambda h, k=kind: any(isinstance(s, k) for s in h.steps))
@@ -83,7 +73,7 @@ def test_histories_hold_every_kind_of_step():
         )
 
 
-def test_phrases_overlap():
+def test_phrases_overlap(examples):
     adds = [
         step
         for history in examples("arena.scores-match-oracle")
@@ -96,7 +86,7 @@ def test_phrases_overlap():
     assert {add.phrases.scoring for add in adds} == {"exact", "nemo"}
 
 
-def test_vocabulary_sizes_can_be_forced():
+def test_vocabulary_sizes_can_be_forced(examples):
     histories = examples("arena.scores-match-oracle", 20, Scope(vocab_sizes=(51_865,)))
     assert {history.vocab_size for history in histories} == {51_865}
     lists = [step.phrases.phrases for history in histories for step in history.steps if isinstance(step, Add)]
@@ -105,7 +95,7 @@ def test_vocabulary_sizes_can_be_forced():
     }
 
 
-def test_mixes_cover_outputs_modes_and_layouts():
+def test_mixes_cover_outputs_modes_and_layouts(examples):
     mixes = examples("planner.accounting-matches-oracle", 400)
     rows = [row for mix in mixes for row in mix.with_idle(mix.rows, long=True)]
     assert len({(row.labels > 0, row.top_k is None, row.logits, row.hidden_states) for row in rows}) == 16

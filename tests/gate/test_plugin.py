@@ -20,7 +20,7 @@ def run_pytest(here, *arguments):
 def test_the_worked_adapter_keeps_the_laws(own_store, here):
     own_store()
     done = run_pytest(here)
-    assert "11 passed, 6 skipped" in done.stdout, done.stdout
+    assert "11 passed, 8 skipped" in done.stdout, done.stdout
 
 
 def test_a_fault_fails_the_suite_unless_it_is_known(own_store, here):

@@ -11,10 +11,10 @@ import execnet.script.socketserver
 import psutil
 import pytest
 
-from bystander.harness.commands.check import plan_jobs, select_laws
-from bystander.harness.engine.jobs import run_job
-from bystander.harness.engine.records import Settings
-from bystander.harness.sources.source import resolve
+from bystander.harness.core.commands.check import check
+from bystander.harness.core.commands.planning import Selection
+from bystander.harness.core.engine.records import Settings
+from bystander.harness.core.resolving import resolve
 
 IN_ROW = "        offset, length = self._slot(model_id) or (0, 0)\n"
 
@@ -24,14 +24,12 @@ def on_dead_ids(statement):
 
 
 @pytest.fixture
-def results(here, cleanup, monkeypatch):
+def results(here, serially, cleanup, monkeypatch):
     monkeypatch.chdir(here)
 
     def run(subject, *laws):
         settings = Settings(seed=1, profile="quick", hang_seconds=0.4)
-        return [
-            run_job(job).result for job in plan_jobs(resolve(subject, cleanup), select_laws(laws), settings)
-        ]
+        return check([resolve(subject, cleanup)], Selection(laws), settings, serially).results
 
     return run
 
@@ -69,7 +67,7 @@ def test_a_fault_in_refusals_is_charged_to_that_law_alone(results, own_store):
     subject = own_store(refusal, f"            self.slots = [None] * len(self.slots)\n{refusal}")
     extents, refusals = results(subject, "*extents*", "*refusal*")
     assert (extents.status, refusals.status) == ("held", "broken")
-    assert extents.note == "without refused calls, which break arena.refusal-changes-nothing"
+    assert extents.left_out == {"refused calls": "arena.refusal-changes-nothing"}
 
 
 def wait_until(condition, seconds=120):
@@ -79,7 +77,7 @@ def wait_until(condition, seconds=120):
         time.sleep(0.05)
 
 
-@pytest.mark.parametrize(("number", "workers"), [(signal.SIGINT, 2), (signal.SIGTERM, 0)])
+@pytest.mark.parametrize(("number", "workers"), [(signal.SIGINT, 2), (signal.SIGTERM, 0), (signal.SIGHUP, 1)])
 def test_an_interrupt_leaves_no_process_and_no_checkout(
     own_store, repository, root, here, tmp_path, number, workers
 ):
@@ -94,7 +92,7 @@ def test_an_interrupt_leaves_no_process_and_no_checkout(
         env=os.environ | {"TMPDIR": str(scratch)},
         stderr=subprocess.PIPE,
         start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),
     )
     wait_until((here / "hung").exists)
     family = psutil.Process(process.pid).children(recursive=True)

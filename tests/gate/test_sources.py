@@ -3,8 +3,8 @@
 import pytest
 
 from bystander.harness import CannotRun
-from bystander.harness.sources.source import resolve
-from bystander.harness.upstream.art_loader import drop_312_syntax
+from bystander.harness.core.loading.new_syntax import drop_type_syntax
+from bystander.harness.core.resolving import resolve
 
 
 def test_a_revision_leaves_the_work_tree_and_the_index_alone(repository, cleanup):
@@ -27,6 +27,6 @@ def test_312_syntax_is_dropped_line_for_line():
     source = (
         "type Pair = tuple[\n    Later, int\n]\ndef first[T](pair: tuple) -> object:\n    return pair[0]\n"
     )
-    rewritten, names = drop_312_syntax(source), {}
+    rewritten, names = drop_type_syntax(source), {}
     exec(rewritten, names)
     assert (names["first"]((7, 8)), names["first"].__code__.co_firstlineno) == (7, 4)

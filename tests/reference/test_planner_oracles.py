@@ -5,10 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from bystander.harness.engine.search import search
-from bystander.harness.sources.source import BUILTIN
-from bystander.harness.subjects.ours import OurPlanner
-from bystander.properties import LAWS, Refused, Scope
+from bystander import accelerated
+from bystander.harness.gates.own.adapters import OurPlanner
+from bystander.properties import Refused
 from bystander.properties.planner.run import call_budget, taught, teach
 from bystander.reference import ArtPricing, Model, Price, Row, account, cheapest_split_bytes, split_bytes
 
@@ -68,10 +67,10 @@ def test_brute_force_finds_a_split_that_no_ladder_has():
     assert split_bytes([Price(10, 4, True), Price(7, 5, True)]) == 15
 
 
-def test_no_admission_is_cheaper_than_brute_force_allows():
-    subject, splits = OurPlanner(BUILTIN, "art"), []
+def test_no_admission_is_cheaper_than_brute_force_allows(drawn):
+    subject, splits = OurPlanner(accelerated, "art"), []
 
-    def judge(mix, _):
+    def judge(mix):
         rows, planner, oracle = mix.rows[:6], taught(subject, mix), teach(ArtPricing(mix.setup.model), mix)
         cheapest_bytes = cheapest_split_bytes(rows, oracle.price)
         with pytest.raises(Refused):
@@ -84,5 +83,6 @@ def test_no_admission_is_cheaper_than_brute_force_allows():
         assert cheapest_bytes <= admission.required_bytes == split_bytes(chunks)
         splits.append(len(chunks) > 1)
 
-    search(LAWS["planner.order-free"].strategy(Scope()), judge, seed="0", examples=40, shrink_seconds=0)
+    for mix in drawn("planner.order-free", 40):
+        judge(mix)
     assert sum(splits) >= 5

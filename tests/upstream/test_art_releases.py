@@ -1,15 +1,16 @@
 """Negative controls on the real ART wheels."""
 
-import sys
+import json
+import shutil
 from dataclasses import replace
 
 import pytest
 
-from bystander.harness.cases import decode
-from bystander.harness.sources.releases import fetch_release
-from bystander.harness.sources.source import BUILTIN
-from bystander.harness.subjects.art import ArtPlanner
-from bystander.harness.subjects.ours import OurPlanner
+from benchmarks import upstream
+from bystander import accelerated
+from bystander.harness.core.engine.codec import decode
+from bystander.harness.core.sources.releases import fetch_release
+from bystander.harness.gates.own.adapters import OurPlanner
 from bystander.properties import LAWS, Refused, Setup, Violation
 from bystander.reference import Price, Row
 
@@ -42,13 +43,11 @@ def idle(length):
 
 
 @pytest.fixture
-def subject(monkeypatch):
-    monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
-
+def subject(cleanup):
     def load(version):
         if version == "ours":
-            return OurPlanner(BUILTIN, "art")
-        return ArtPlanner(fetch_release("openpipe-art", version) / "art", "art")
+            return OurPlanner(accelerated, "art")
+        return cleanup.enter_context(upstream.loaded(f"openpipe-art=={version}")).ArtPlanner()
 
     return load
 
@@ -121,7 +120,7 @@ def test_the_gate_finds_what_is_broken_and_clears_the_rest(report, subject, vers
     for name in BROKEN[version] - {"all-active-identical"}:
         law = LAWS[f"planner.{name}"]
         with pytest.raises(Violation):
-            law.check(public, decode(law.case_type, results[name]["counterexample"]))
+            law.check(public, decode(law.case_type, json.dumps(results[name]["counterexample"])))
 
 
 def test_diff_tells_releases_apart(bystander):
@@ -142,4 +141,17 @@ def test_bisect_and_control_find_the_fix(bystander):
 
 
 def test_a_release_without_the_code_cannot_run(bystander):
-    assert "ART's art/trainer_rank/_impl.py" in bystander("check", "openpipe-art==0.5.18", expect=2)
+    assert "art/trainer_rank/_impl.py" in bystander("check", "openpipe-art==0.5.18", expect=2)
+
+
+def test_a_fork_that_renames_the_two_public_calls_is_still_checked(report, here):
+    shutil.copytree(fetch_release("openpipe-art", "0.5.23") / "art", here / "fork/src/art")
+    for file in (here / "fork/src/art/trainer_rank").rglob("*.py"):
+        text = file.read_text().replace("dp_rank_forward", "forward")
+        file.write_text(text.replace("forward_micro_batches", "forward_batches"))
+    laws = ("--law", "*admitted-fits", "--law", "*inactive-wave-free")
+    results = report("check", "fork", *laws, expect=1)["results"]
+    assert [(result["status"], result["failure"] and result["failure"]["kind"]) for result in results] == [
+        ("held", None),
+        ("broken", "violation"),
+    ]

@@ -2,15 +2,14 @@
 
 import json
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
 import torch
 
+from benchmarks import upstream
 from bystander.accelerated import BiasingArena, BoostingTree
-from bystander.harness.sources.releases import fetch_release
-from bystander.harness.upstream.nemo_loader import load_nemo
+from bystander.harness.core.sources.releases import fetch_release
 
 pytestmark = pytest.mark.download
 
@@ -30,16 +29,9 @@ HELD = {
 
 
 @pytest.fixture
-def nemo(monkeypatch):
-    monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
-    yield load_nemo(fetch_release("nemo-toolkit", "3.0.0"), with_triton=False)
-    for name in [name for name, module in sys.modules.items() if is_stand_in(name, module)]:
-        del sys.modules[name]
-
-
-def is_stand_in(name, module):
-    package = name.partition(".")[0]
-    return package == "nemo" or (package in ("lightning", "omegaconf") and not hasattr(module, "__file__"))
+def nemo():
+    with upstream.loaded(RELEASE) as gate:
+        yield gate
 
 
 @pytest.mark.parametrize(("removed", "negatives"), [(0, 126), (1, 0), (2, 0)])
@@ -75,9 +67,7 @@ def test_removing_outside_inference_mode_after_growing_inside_it(nemo):
 
 
 def test_the_gate_finds_what_is_broken_and_clears_the_rest(report, seed):
-    results = report(
-        "check", RELEASE, "--seed", seed, "--backend", "torch", "--backend", "interpreter", expect=1
-    )["results"]
+    results = report("check", RELEASE, "--seed", seed, "--target", "arena", expect=1)["results"]
     assert {result["law"] for result in results if result["status"] == "broken"} == BROKEN
     assert {result["law"] for result in results if result["status"] == "held"} == HELD
     (path,) = (result["case"] for result in results if result["law"] == "arena.offsets-non-negative")
@@ -109,6 +99,60 @@ def test_control_proves_a_fix_in_a_fork(report, fork):
 
 def test_a_hang_planted_in_a_fork_is_stopped(report, fork):
     hanging = fork(lambda text: text.replace("start_state_not_processed &= current", "_ = current"))
-    results = report("check", hanging, "--law", "*survivors*", "--law", "*layout*", expect=1)["results"]
+    results = report("check", hanging, "--timeout", 2, "--law", "*survivors*", "--law", "*layout*", expect=1)[
+        "results"
+    ]
     assert [result["failure"] and result["failure"]["kind"] for result in results] == [None, "hang"]
     assert STORE in results[1]["failure"]["where"][-1]
+
+
+def test_a_fork_with_further_imports_is_still_checked(report, fork):
+    imports = (
+        "import a_missing_package.inner\n"
+        "from nemo.collections.common.parts import mask_sequence_tensor\n"
+        "from nemo.core import NeuralModule\n"
+        "from nemo.utils import AppState, logging\n"
+    )
+    edited = fork(lambda text: text.replace("from nemo.utils import logging\n", imports))
+    found = report("check", edited, "--law", "*offsets*", "--law", "*slot-reuse", expect=1)
+    assert [result["status"] for result in found["results"]] == ["broken", "held"]
+    assert "a_missing_package" in found["subjects"][0]["stand_ins"]
+
+
+def test_a_copy_of_the_built_in_gate_can_be_edited(bystander, here):
+    text = bystander("gates", "nemo", expect=0)
+    (here / "gate.py").write_text(text.replace('Gate("NeMo"', 'Gate("our NeMo"'))
+    output = bystander("check", RELEASE, "--gate", "gate.py", "--law", "*offsets*", expect=1)
+    assert "our NeMo, version 3.0.0" in output
+
+
+def clamp_ids(text):
+    """Streams with no list get the boosts of the list in slot 0."""
+    start = text.rindex("    def advance(")
+    line = "        batch_size = states.shape[0]\n"
+    return text[:start] + text[start:].replace(line, f"{line}        model_ids = model_ids.clamp(min=0)\n", 1)
+
+
+def test_a_new_fault_does_not_hide_behind_an_old_one(report, bystander, fork):
+    worse, laws = fork(clamp_ids), ("--law", "*sentinel*", "--law", "*offsets*", "--backend", "torch")
+    results = report("check", worse, "--base", RELEASE, *laws, expect=1)["results"]
+    assert [(result["status"], result["inherited"]) for result in results] == [
+        ("broken", True),
+        ("broken", False),
+    ]
+    assert "a row with id -1" in bystander("diff", RELEASE, worse, "--backend", "torch", expect=1)
+    results = report("control", "--old", RELEASE, "--new", worse, *laws, expect=1)["results"]
+    assert [result["verdict"] for result in results] == ["still broken", "regressed"]
+
+
+@pytest.mark.parametrize("new", ["_offset <  start_", "_offset <= start_"], ids=["no change", "the fix"])
+def test_a_fork_that_adds_no_fault_passes_against_its_base(bystander, fork, new):
+    edited = fork(lambda text: text.replace("_offset < start_", new))
+    output = bystander("check", edited, "--base", RELEASE, "--profile", "quick", expect=0)
+    assert "broken (inherited)" in output
+
+
+@pytest.mark.gpu
+def test_an_illegal_access_on_the_gpu_is_a_finding(report):
+    (result,) = report("check", RELEASE, "--law", "*dead-ids*", "--backend", "cuda", expect=1)["results"]
+    assert (result["status"], result["unstable"]) == ("broken", False)

@@ -17,6 +17,8 @@ _HANG_SECONDS, _CUDA_HANG_SECONDS = 10.0, 40.0
 _SHRINKING_MULTIPLE, _LEAST_SHRINKING_SECONDS = 20, 0.1
 # Each inherited hang costs the limit twice over, so the search gives up after this many.
 _MAX_INHERITED_HANGS = 3
+# One comparison of two subjects stands for all of a target's laws, and a difference in rounding is rare.
+_DIFF_MULTIPLE = 3
 
 
 def _hang_seconds(job: Job) -> float:
@@ -41,6 +43,8 @@ class Search:
         self._profile = PROFILES[job.settings.profile]
         thinned = job.side.backend == "interpreter" and judge.bench.opened.aimed
         wanted = self._profile.interpreted_examples if thinned else self._profile.examples
+        if not job.declared.law and not thinned:
+            wanted *= _DIFF_MULTIPLE
         self._wanted = wanted if job.settings.examples is None else job.settings.examples
         self._draws = (job.declared, job.side.backend, job.settings, self._wanted)
         self._limit_seconds = _hang_seconds(job)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from bystander.harness.commands.control_tests import control_tests
+from bystander.harness.core.commands.control_tests import control_tests
 
 
 @pytest.fixture

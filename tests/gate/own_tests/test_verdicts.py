@@ -2,7 +2,7 @@
 
 import pytest
 
-from bystander.harness.commands.control import exit_code
+from bystander.harness.core.commands.control import exit_code
 
 OLD = "def double(x):\n    return x + 2\n"
 NEW = "def double(x):\n    return x * 2\n"
