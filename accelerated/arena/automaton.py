@@ -78,8 +78,10 @@ def unpack(states: np.ndarray, arcs: np.ndarray) -> Graph:
     )
 
 
-def check_graph(name: str, graph: Graph, vocab_size: int, bos_state: int) -> None:
-    """Refuse a graph from outside on which a kernel could loop, or leave its buffers."""
+def check_graph(
+    name: str, graph: Graph, vocab_size: int, bos_state: int, unk_score: float, eos_rule: EosRule
+) -> None:
+    """Refuse a graph from outside on which a kernel could loop, leave its buffers, or score without bound."""
     num_states = len(graph.arc_counts)
 
     def require(condition: bool | np.bool_, fault: str) -> None:
@@ -97,8 +99,11 @@ def check_graph(name: str, graph: Graph, vocab_size: int, bos_state: int) -> Non
     require(_within(graph.arc_targets, num_states), "an arc leads outside the model")
     keys = np.repeat(np.arange(num_states), graph.arc_counts) * vocab_size + graph.arc_tokens
     require((keys[1:] > keys[:-1]).all(), "a state's arcs are not in strict order of token")
-    for weights in (graph.back_weights, graph.final_weights, graph.arc_weights):
+    for weights in (graph.back_weights, graph.final_weights, graph.arc_weights, np.array([unk_score])):
         require(not np.isnan(weights).any(), "a weight is NaN")
+        # An n-gram LM's weights are log probabilities, so there -inf stands for what never occurs.
+        infinite = np.isposinf(weights) if eos_rule == EosRule.FINAL_IN_PLACE else np.isinf(weights)
+        require(not infinite.any(), "a weight is infinite")
 
 
 def _within(values: np.ndarray, stop: int | np.ndarray) -> np.bool_:

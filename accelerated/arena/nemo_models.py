@@ -50,7 +50,7 @@ def read_nemo_model(model: Any, eos_rule: EosRule) -> Automaton:
         arc_targets=targets[kept],
         arc_weights=weights[kept],
     )
-    check_graph("model", graph, model.vocab_size, model.bos_state)
+    check_graph("model", graph, model.vocab_size, model.bos_state, unk_score, eos_rule)
     return pack(graph, unk_score, eos_rule, model.bos_state)
 
 

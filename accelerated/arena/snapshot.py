@@ -80,7 +80,9 @@ def load(entries: Mapping[str, Any], vocab_size: int) -> list[Resident]:
         states = slice(states.stop, states.stop + state_count)
         arcs = slice(arcs.stop, arcs.stop + int(saved["arc_counts"][states].sum()))
         graph = Graph(**{key: saved[key][states if key in _PER_STATE else arcs] for key in Graph._fields})
-        check_graph(f"state_dict's model {model_id}", graph, vocab_size, bos_state)
+        check_graph(
+            f"state_dict's model {model_id}", graph, vocab_size, bos_state, unk_score, EosRule(eos_rule)
+        )
         residents.append(Resident(model_id, pack(graph, unk_score, EosRule(eos_rule), bos_state), alpha))
     return residents
 

@@ -17,7 +17,7 @@ from . import records
 from .account import EXTENT, Account, Resident
 from .automaton import Automaton
 from .capacity import INITIAL, RECORD_WORDS, Capacity, doubled, fit, with_headroom
-from .records import Tables
+from .records import EosRule, Tables
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,8 @@ class Store(nn.Module):
         self.max_bytes = max_bytes
         self.reserved = INITIAL
         self.account = Account(INITIAL.models)
+        # Tables on the meta device hold nothing, so there the models wait on the host, in order of arrival.
+        self.waiting: dict[int, Resident] = {}
         with torch.inference_mode(False):
             for name, rows, words in zip(Tables._fields, INITIAL, RECORD_WORDS, strict=True):
                 self.register_buffer(name, torch.zeros(rows, words, dtype=torch.int32), persistent=False)
@@ -97,6 +99,7 @@ class Store(nn.Module):
             raise ValueError(f"model_id {model_id} is not a live model")
         self.tables.slots[model_id].zero_()
         account.release(model_id)
+        self.waiting.pop(model_id, None)
         if not account.live_models:
             self._set_bos_state(0)
 
@@ -128,6 +131,7 @@ class Store(nn.Module):
         self.slots.zero_()
         self.bos.zero_()
         self.account = Account(self.capacity.models)
+        self.waiting = {}
         for resident in residents:
             self._append(resident)
         self.account.find_free_ids()
@@ -153,6 +157,29 @@ class Store(nn.Module):
         account.admit(resident)
         slots[model_id].copy_(torch.from_numpy(account.slots[model_id]), non_blocking=True)
         self._set_bos_state(automaton.bos_state)
+        if slots.is_meta:
+            self.waiting[model_id] = resident
+
+    def _residents(self) -> list[Resident]:
+        """The live models in order of arrival, on the host."""
+        if self.slots.is_meta:
+            return list(self.waiting.values())
+        account, residents = self.account, []
+        live_ids = np.flatnonzero(account.slots[:, records.STATE_COUNT])
+        for model_id in live_ids[np.argsort(account.slots[live_ids, records.STATE_OFFSET])].tolist():
+            slot = account.slots[model_id]
+            state_offset, state_count, arc_offset, arc_count = slot[EXTENT].tolist()
+            alpha, unk_score = slot.view(np.float32)[[records.ALPHA, records.UNK_SCORE]].tolist()
+            automaton = Automaton(
+                self.states.narrow(0, state_offset, state_count).cpu(),
+                self.arcs.narrow(0, arc_offset, arc_count).cpu(),
+                int(slot[records.ROOT_ARC_COUNT]),
+                unk_score,
+                EosRule(slot[records.EOS_RULE]),
+                account.bos_state,
+            )
+            residents.append(Resident(model_id, automaton, alpha))
+        return residents
 
     def _set_bos_state(self, bos_state: int) -> None:
         if bos_state != self.account.bos_state:
@@ -183,7 +210,7 @@ class Store(nn.Module):
         self.slots, self.states, self.arcs = tables
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        super().__setstate__({"waiting": {}} | state)
         if self.slots.is_inference():  # Copied or unpickled in inference mode.
             self._apply(Tensor.clone)
 
@@ -193,9 +220,19 @@ class Store(nn.Module):
             slots, states, arcs, bos = (fn(buffer) for buffer in (*self.tables, self.bos))
         if (slots.dtype, bos.dtype) != (torch.int32, torch.int64):
             raise TypeError("an arena's buffers hold packed records, and cannot change dtype")
-        if slots is not self.slots:
-            self._adopt(Tables(slots, states, arcs))
-            self.bos = bos
+        if slots is self.slots:
+            return self
+        residents = self._residents() if slots.is_meta or self.slots.is_meta else None
+        # `to_empty` brings no values along, and cannot be told from a move that does.
+        for new, old in zip((slots, states, arcs, bos), (*self.tables, self.bos), strict=True):
+            if old.is_meta:
+                new.zero_()
+            else:
+                new.copy_(old)
+        self._adopt(Tables(slots, states, arcs))
+        self.bos = bos
+        if residents is not None:
+            self.replace(residents)
         return self
 
 

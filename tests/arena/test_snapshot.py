@@ -17,8 +17,11 @@ TREES = [
 
 @pytest.fixture
 def saved():
-    """An arena with a free id, a hole, and ids out of their order of arrival."""
-    arena = BiasingArena(5)
+    return fill(BiasingArena(5))
+
+
+def fill(arena):
+    """Leaves a free id, a hole, and ids out of their order of arrival."""
     for tree in TREES + TREES:
         arena.add_model(tree, alpha=0.3)
     for model_id in (0, 3):
@@ -87,6 +90,11 @@ def test_a_parent_module_saves_and_loads_its_arena(saved):
         ("arc_tokens", 0, 3, "order"),
         ("arc_targets", 0, 6, "leads outside"),
         ("arc_weights", 0, math.nan, "NaN"),
+        *[
+            (key, 1, value, "a weight is infinite")
+            for key in ("arc_weights", "back_weights", "final_weights", "unk_scores")
+            for value in (math.inf, -math.inf)
+        ],
     ],
 )
 def test_a_damaged_value_is_refused_and_changes_nothing(saved, key, index, value, message):
@@ -95,6 +103,51 @@ def test_a_damaged_value_is_refused_and_changes_nothing(saved, key, index, value
     with pytest.raises(ValueError, match=message):
         saved.load_state_dict(entries)
     assert (behaviour(saved), saved.layout()) == before
+
+
+def test_only_a_language_model_may_hold_the_logarithm_of_zero(saved):
+    entries = saved.state_dict()
+    entries["eos_rules"][0], entries["arc_weights"][0] = 2, -math.inf
+    saved.load_state_dict(entries)
+    assert saved.state_dict()["arc_weights"][0] == -math.inf
+    entries["arc_weights"][0] = math.inf
+    with pytest.raises(ValueError, match="a weight is infinite"):
+        saved.load_state_dict(entries)
+
+
+@pytest.fixture
+def empty_memory_is_junk(monkeypatch):
+    monkeypatch.setattr(torch, "empty_like", lambda like, device: torch.full_like(like, 99, device=device))
+
+
+@pytest.mark.usefixtures("empty_memory_is_junk")
+@pytest.mark.parametrize("filled", ["on meta", "by a load on meta", "afterwards"])
+def test_an_arena_made_on_the_meta_device_works_after_to_empty(saved, filled):
+    entries = saved.state_dict()
+    with torch.device("meta"):
+        arena = BiasingArena(5)
+        if filled == "on meta":
+            fill(arena)
+        elif filled == "by a load on meta":
+            arena.add_model(TREES[1])
+            arena.load_state_dict(entries)
+    torch.nn.Sequential(arena).to_empty(device="cpu")
+    if filled == "afterwards":
+        fill(arena)
+    assert arena.get_init_states(2).tolist() == [0, 0]
+    assert behaviour(arena) == behaviour(saved)
+    torch.testing.assert_close(arena.state_dict(), entries, rtol=0, atol=0)
+
+
+@pytest.mark.usefixtures("empty_memory_is_junk")
+@pytest.mark.parametrize("by_way_of", ["cpu", "meta"])
+def test_to_empty_keeps_the_models(saved, by_way_of):
+    before, entries = behaviour(saved), saved.state_dict()
+    saved.to(by_way_of).to_empty(device="cpu")
+    assert saved.get_init_states(1).tolist() == [0]
+    assert behaviour(saved) == before
+    torch.testing.assert_close(saved.state_dict(), entries, rtol=0, atol=0)
+    assert saved.add_model(TREES[0]) == 3
 
 
 @pytest.mark.parametrize("key", BiasingArena(5).state_dict())
