@@ -10,6 +10,7 @@ import numpy as np
 
 from ..phrases import Phrase
 from ..phrases.tokenization import tokenize_phrases
+from ..phrases.worth import Worth
 from .arguments import MAX_PHRASE_TOKENS, MAX_TREE_TOKENS, MAX_VOCAB_SIZE, finite_real, integer
 from .automaton import Automaton, Graph, pack
 from .records import TOKEN, EosRule
@@ -101,7 +102,8 @@ class BoostingTree:
         Args:
             phrases: strings, the items of `read_phrases`, or a mapping from text to score.
             vocab_size: defaults to the tokenizer's.
-            variants: also boost each phrase's leading-space and letter-case forms.
+            variants: also boost each phrase's leading-space and letter-case forms. No other case earns
+                more than the one written.
             language: picks one part of a NeMo aggregate tokenizer.
             skip_unknown: leave out, with a warning, a phrase that the tokenizer cannot spell. By default
                 it is a `ValueError` that names the phrase.
@@ -116,6 +118,7 @@ class BoostingTree:
             variants=variants,
             language=language,
             skip_unknown=skip_unknown,
+            worth=Worth(scoring, finite_real("depth_scaling", depth_scaling), bool(uniform_weights)),
         )
         return cls.from_token_ids(
             spelled.token_ids,

@@ -8,8 +8,10 @@ from itertools import starmap
 from numbers import Real
 from typing import Any, NamedTuple
 
+from .letter_cases import lower_case, name_cases, sentence_case
 from .phrase import Phrase, normalize
 from .spellers import Speller, speller_for
+from .worth import Worth
 
 _Tokens = tuple[int, ...]
 
@@ -18,6 +20,15 @@ class TokenizedPhrases(NamedTuple):
     token_ids: list[list[int]]
     scores: list[float]
     vocab_size: int
+
+
+class _Forms(NamedTuple):
+    main: list[_Tokens]
+    """The phrase as written, or in the one letter case that the vocabulary can spell."""
+    is_as_written: bool = True
+    derived: tuple[_Tokens, ...] = ()
+    usual_length: int = 0
+    """The fewest tokens of a main form or of the phrase as a name."""
 
 
 def tokenize_phrases(
@@ -29,6 +40,7 @@ def tokenize_phrases(
     variants: bool = True,
     language: str | None = None,
     skip_unknown: bool = False,
+    worth: Worth | None = None,
 ) -> TokenizedPhrases:
     """The arguments of `BoostingTree.from_token_ids` for phrases given as text; see `from_phrases`."""
     speller = speller_for(tokenizer, language)
@@ -36,15 +48,23 @@ def tokenize_phrases(
     written: list[tuple[_Tokens, float]] = []
     derived: list[tuple[_Tokens, float]] = []
     unknown: list[str] = []
-    for phrase in _checked(phrases):
-        as_written, recased = _forms(phrase.text, speller, variants)
-        if not as_written and not recased:
+    worth = worth or Worth()
+    checked = _checked(phrases)
+    capitals_count = any(phrase.text != phrase.text.upper() for phrase in checked)
+    for phrase in checked:
+        forms = _forms(phrase.text, speller, capitals_count) if variants else _only_form(phrase.text, speller)
+        if not forms.main:
             unknown.append(phrase.text)
-        elif (highest := max(map(max, as_written + recased))) >= vocab_size:
+        elif (highest := max(map(max, [*forms.main, *forms.derived]))) >= vocab_size:
             raise ValueError(f"phrase {phrase.text!r} holds token {highest}, outside vocab_size={vocab_size}")
         score = default_score if phrase.score is None else float(phrase.score)
-        written += [(tokens, score) for tokens in as_written]
-        derived += [(tokens, score) for tokens in recased]
+        if worth.scoring == "nemo" and score == 0:
+            score = default_score
+        (written if forms.is_as_written else derived).extend((tokens, score) for tokens in forms.main)
+        for tokens in forms.derived:
+            strength = worth.derived_strength(score, len(tokens), forms.usual_length)
+            if strength is not None:
+                derived.append((tokens, strength))
 
     if unknown:
         names = ", ".join(map(repr, unknown))
@@ -55,8 +75,9 @@ def tokenize_phrases(
 
     # A form that the user wrote keeps its own score: `Polish :3` must not overrule `polish :-2`.
     taken = {tokens for tokens, _ in written}
-    forms = list(dict.fromkeys(written + [form for form in derived if form[0] not in taken]))
-    return TokenizedPhrases([list(tokens) for tokens, _ in forms], [score for _, score in forms], vocab_size)
+    taken |= {tokens[1:] for tokens in taken if speller.is_word_start(tokens[0])}
+    pairs = list(dict.fromkeys(written + [form for form in derived if form[0] not in taken]))
+    return TokenizedPhrases([list(tokens) for tokens, _ in pairs], [score for _, score in pairs], vocab_size)
 
 
 def _checked(phrases: Iterable[str | Phrase] | Mapping[str, float | None]) -> list[Phrase]:
@@ -76,30 +97,47 @@ def _checked(phrases: Iterable[str | Phrase] | Mapping[str, float | None]) -> li
     return checked
 
 
-def _forms(text: str, speller: Speller, variants: bool) -> tuple[list[_Tokens], list[_Tokens]]:
-    """The spellings of the text as written, and those of its other letter cases."""
+def _only_form(text: str, speller: Speller) -> _Forms:
     clean = normalize(text)
-    if not clean:
-        return [], []
-    if not variants:
-        tokens = _spell(" " + clean if text[0].isspace() else clean, speller)
-        return [tokens] if tokens else [], []
-    as_written = _placements(clean, speller)
-    recased = [tokens for case in _other_cases(clean) for tokens in _placements(case, speller)]
-    if not as_written and not recased:  # Some vocabularies, such as wav2vec2's, hold capitals only.
-        recased = _placements(clean.upper(), speller)
-    return as_written, recased
+    tokens = _spell(" " + clean if text[0].isspace() else clean, speller) if clean else ()
+    return _Forms([tokens] if tokens else [])
 
 
-def _other_cases(text: str) -> list[str]:
-    """Lower case, as a sentence's start, and as a name. In the last two, `iPhone` keeps its shape."""
-    words = text.split(" ")
-    titled = [
-        word.title() if word.isupper() else word.capitalize() if word.islower() else word for word in words
-    ]
-    sentence = [titled[0] if words[0].islower() else words[0], *words[1:]]
-    cases = dict.fromkeys([text.lower(), " ".join(sentence), " ".join(titled)])
-    return [case for case in cases if case != text]
+def _forms(text: str, speller: Speller, capitals_count: bool) -> _Forms:
+    text = normalize(text)
+    if not text:
+        return _Forms([])
+    plain = text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")  # Editors curl it, and models do not.
+    names = [plain, *name_cases(plain, capitals_count)]
+    others = [sentence_case(plain, capitals_count), lower_case(plain, capitals_count)]
+
+    as_written = _placements(text, speller)
+    # Many vocabularies hold one letter case only.
+    stand_ins = (_placements(case, speller) for case in (*names, plain.lower(), plain.upper()))
+    main = as_written or next(filter(None, stand_ins), [])
+    if not main:
+        return _Forms([])
+
+    def spelled(cases: Iterable[str]) -> list[_Tokens]:
+        placed = (
+            form for case in dict.fromkeys(cases) if case != text for form in _placements(case, speller)
+        )
+        trimmed = (_without_word_start(form, speller) for form in placed if form not in main)
+        return [form for form in trimmed if form]
+
+    as_names = spelled(names)
+    as_others = spelled(case for case in others if case not in names)
+    return _Forms(main, bool(as_written), (*as_names, *as_others), min(map(len, main + as_names)))
+
+
+def _without_word_start(tokens: _Tokens, speller: Speller) -> _Tokens:
+    """A bare word-start mark begins thousands of words, and a form that began with it would boost them all.
+
+    Empty if what is left is one lower-case token, such as `ing`, which more often ends another word.
+    """
+    if not speller.is_word_start(tokens[0]):
+        return tokens
+    return () if len(tokens) == 2 and str(speller.piece(tokens[1])).islower() else tokens[1:]
 
 
 def _placements(text: str, speller: Speller) -> list[_Tokens]:
@@ -114,4 +152,5 @@ def _placements(text: str, speller: Speller) -> list[_Tokens]:
 def _spell(text: str, speller: Speller) -> _Tokens:
     """Empty if the tokenizer cannot spell the text."""
     tokens = tuple(speller.encode(text))
-    return tokens if speller.unspoken_ids.isdisjoint(tokens) else ()
+    is_text = speller.unspoken_ids.isdisjoint(tokens) and not all(map(speller.is_word_start, tokens))
+    return tokens if is_text else ()

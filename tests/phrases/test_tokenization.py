@@ -56,13 +56,8 @@ def forms(phrases, tokenizer, **options):
     ],
 )
 def test_each_letter_case_comes_with_and_without_a_leading_space(byte_level, text, cases):
-    expected = sorted((space + case, 1.0) for case in cases for space in ("", " "))
-    assert forms([text], byte_level) == expected
-
-
-def test_capitals_and_apostrophes_become_a_name(byte_level):
-    assert ("O'Brien", 1.0) in forms(["O'BRIEN"], byte_level)
-    assert ("Tom's Diner", 1.0) in forms(["tom's diner"], byte_level)
+    expected = sorted(space + case for case in cases for space in ("", " "))
+    assert [form for form, _ in forms([text], byte_level)] == expected
 
 
 def test_a_space_that_is_its_own_token_does_not_make_the_phrase_pay_twice(byte_level):
@@ -86,6 +81,10 @@ def test_only_a_missing_score_takes_the_default(byte_level):
 def test_a_one_case_vocabulary_gets_the_case_it_has(lower_case_pieces):
     assert forms(["New York"], lower_case_pieces) == [("new york", 1.0)]
     assert forms(["New York"], train_sentencepiece([string.ascii_uppercase])) == [("NEW YORK", 1.0)]
+
+
+def test_in_a_one_case_vocabulary_too_a_written_form_keeps_its_own_score(lower_case_pieces):
+    assert forms({"Polish": 3, "polish": -2}, lower_case_pieces) == [("polish", -2)]
 
 
 def test_every_phrase_that_cannot_be_spelled_is_named(lower_case_pieces):
