@@ -23,6 +23,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("audio", nargs="+", type=Path, help="WAV, FLAC, OGG or MP3 files, of any length")
     parser.add_argument("--phrases", type=Path, required=True, help="a text, CSV, TSV or JSON phrase list")
+    parser.add_argument("--format", choices=["funasr", "aws", "sherpa"], help="for another tool's list")
     parser.add_argument(
         "--alpha", type=float, default=1.0, help="boosting weight; 0 turns it off (%(default)s)"
     )
@@ -42,7 +43,7 @@ def load_audio(path: Path, target_hz: int) -> np.ndarray:
 
 
 def transcribe(arguments: argparse.Namespace) -> None:
-    phrases = read_phrases(arguments.phrases)
+    phrases = read_phrases(arguments.phrases, format=arguments.format)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     processor = transformers.WhisperProcessor.from_pretrained(arguments.model)
     model = transformers.WhisperForConditionalGeneration.from_pretrained(arguments.model).to(device)

@@ -4,15 +4,18 @@ import json
 import re
 from typing import Any
 
-from .entries import SCORE_NAMES, TEXT_NAMES, Entry, LineError, only_field
+from .entries import SCORE_NAMES, TEXT_NAMES, Entry, LineError, is_number, only_field, unread_numbers
 
 # Objects become tuples of pairs, so that a repeated key is seen and not overwritten.
 _DECODER = json.JSONDecoder(object_pairs_hook=tuple, parse_int=float, strict=False)
 _BETWEEN_ITEMS = re.compile(r"[\s,]*")
+_STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]')
+_MAX_DEPTH = 100
 _EXPECTED = "a string, or an object with 'text' or 'phrase'"
 
 
 def json_entries(content: str) -> list[Entry]:
+    _refuse_deep_nesting(content)
     try:
         document = _DECODER.decode(content)
     except json.JSONDecodeError as error:
@@ -33,6 +36,19 @@ def json_entries(content: str) -> list[Entry]:
     return entries
 
 
+def _refuse_deep_nesting(content: str) -> None:
+    """The parser recurses, and would run out of stack."""
+    depth = 0
+    for found in _STRING_OR_BRACKET.finditer(content):
+        if found[0] in ("[", "{"):
+            depth += 1
+        elif found[0] in ("]", "}"):
+            depth -= 1
+        if depth > _MAX_DEPTH:
+            line = content.count("\n", 0, found.start()) + 1
+            raise LineError(line, f"lists and objects nest too deeply; the limit is {_MAX_DEPTH} levels")
+
+
 def _entry(line: int, item: Any, written: str) -> Entry:
     if isinstance(item, str):
         return Entry(line, item)
@@ -45,8 +61,13 @@ def _entry(line: int, item: Any, written: str) -> Entry:
     if not isinstance(text, str):
         raise LineError(line, f"the phrase in {written} is not a string")
     if score_field is None:
-        return Entry(line, text, "", tuple(name for name, value in pairs if isinstance(value, float)))
+        numeric = [name for name, value in pairs if _is_numeric(value) and name != names[text_field]]
+        return Entry(line, text, "", unread_numbers(numeric), literal=True)
     score = pairs[score_field][1]
     if not isinstance(score, str | float | None):
         raise LineError(line, f"the score in {written} is not a number")
-    return Entry(line, text, "" if score is None else score)
+    return Entry(line, text, "" if score is None else score, literal=True)
+
+
+def _is_numeric(value: Any) -> bool:
+    return isinstance(value, float) or (isinstance(value, str) and is_number(value))

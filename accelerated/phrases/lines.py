@@ -1,25 +1,24 @@
-"""One phrase a line, with an optional score: `phrase :2.5` or `phrase|10`."""
+"""One phrase a line, with an optional score: `phrase :1.5` or `phrase|1.5`."""
 
 import re
 
-from .entries import COMMENT, Entry, LineError, is_number
+from .entries import Entry, LineError, filled_lines, is_number, shown
 
 _LAST_FIELD = re.compile(r"(.*)([:;\t])([^:;\t]*)")
-_TIME_OR_VERSE = re.compile(r"(?<![\w.,])\d+(:\d+)+$")
+_TIME_OR_VERSE = re.compile(r"(?<![\w.,])\d++:\d++$")
 _SPACED_TIME = re.compile(r"(?<![\w.,])\d\d? : \d\d$")
 
 
 def line_entries(content: str) -> list[Entry]:
-    lines = ((number, line.strip()) for number, line in enumerate(content.splitlines(), 1))
-    return [_entry(number, line) for number, line in lines if line and not COMMENT.match(line)]
+    return [_entry(number, line) for number, line in filled_lines(content)]
 
 
 def _entry(number: int, line: str) -> Entry:
     if "|" in line:
         text, _, score = line.rpartition("|")
         if score and not is_number(score):
-            raise _ambiguous(number, line, f"{score.strip()!r} after the bar is not a number")
-        return Entry(number, text, score)
+            raise _ambiguous(number, line, f"{shown(score.strip())} after the bar is not a number")
+        return Entry(number, text, score, literal=not score)
     if _TIME_OR_VERSE.search(line):
         return Entry(number, line)
 
@@ -32,17 +31,17 @@ def _entry(number: int, line: str) -> Entry:
             # The colon of `phrase :<tab>2` is not the last mark on its line.
             if mark == "\t" and (before := re.fullmatch(r"(.*\s):\s*", text)):
                 return Entry(number, before[1], score)
-            raise _ambiguous(number, line, f"{score.strip()!r} may be a score or part of the phrase")
+            raise _ambiguous(number, line, f"{shown(score.strip())} may be a score or part of the phrase")
         # French sets a space on both sides of a colon, so `Mission : Impossible` is text.
         if spaced_colon and not re.match(r"\s+[^\W\d]", score):
-            raise _ambiguous(number, line, f"{score.strip()!r} after the colon is not a number")
+            raise _ambiguous(number, line, f"{shown(score.strip())} after the colon is not a number")
 
     # A comma after a digit belongs to a date or a number: `July 4, 1776`, `20,000`.
-    if (column := re.search(r"[^\d\s]\s*,([-+\d.,\" ]+)$", line)) and is_number(column[1].strip('" ')):
-        raise _ambiguous(number, line, f"{column[1].strip()!r} may be a score or part of the phrase")
+    if (column := re.search(r"[^\d\s]\s*,([-+\d.,\" ]{1,100})$", line)) and is_number(column[1].strip('" ')):
+        raise _ambiguous(number, line, f"{shown(column[1].strip())} may be a score or part of the phrase")
     return Entry(number, line)
 
 
 def _ambiguous(number: int, line: str, why: str) -> LineError:
-    advice = "Write a score as 'phrase :2.5' or 'phrase|2.5', or end the line with '|' to keep it all as text"
-    return LineError(number, f"in {line!r}, {why}. {advice}")
+    advice = "Write a score as 'phrase :1.5' or 'phrase|1.5', or end the line with '|' to keep it all as text"
+    return LineError(number, f"in {shown(line)}, {why}. {advice}")

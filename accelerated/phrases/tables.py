@@ -3,7 +3,7 @@
 import csv
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
@@ -16,7 +16,14 @@ from .entries import (
     fields_named,
     is_number,
     only_field,
+    shown,
     to_phrases,
+    unread_numbers,
+)
+
+Row = dict[int | None, str]  # Cells by column. None stands for a column that the table lacks.
+ADD_A_HEADER = (
+    "add a header (with 'weight' or 'score' for scores), or rename the file to .txt if it has a phrase a line"
 )
 
 _DELIMITERS = ",;\t|"
@@ -43,10 +50,10 @@ def find_header(content: str) -> Header | None:
         for delimiter in _DELIMITERS
     ]
     return max(
-        (header for header in candidates if fields_named(header.names, TEXT_NAMES)),
+        filter(_could_be_header, candidates),
         key=lambda header: (
             header.has_score,
-            sum(map(bool, header.names)) > 1,
+            _filled(header.names) > 1,
             -header.line,
             len(header.names),
         ),
@@ -54,40 +61,83 @@ def find_header(content: str) -> Header | None:
     )
 
 
-def table_entries(content: str, header: Header) -> list[Entry]:
+def is_table(content: str, header: Header) -> bool:
+    """Whether a file is a table though its suffix does not say so, as when Excel saves one as .txt."""
+    is_comment = COMMENT.match(header.names[0]) is not None
+    rows = content.split("\n")[header.line :]
+    # `# phrase, score` also heads lists of lines.
+    return header.has_score and (not is_comment or any(header.delimiter in row for row in rows))
+
+
+def _could_be_header(header: Header) -> bool:
+    """`text,3` is a phrase and its score."""
+    first, *others = header.names or [""]
+    if fields_named([first], ["text"]) and any(others) and all(map(is_number, filter(None, others))):
+        return False
+    return bool(fields_named(header.names, TEXT_NAMES))
+
+
+def table_entries(
+    content: str, header: Header, spell: Callable[[str, Row], str] = lambda phrase, _: phrase
+) -> list[Entry]:
+    """`spell` makes the text from the phrase cell and its row."""
     text_column = only_field(header.names, TEXT_NAMES, header.line)
     score_column = only_field(header.names, SCORE_NAMES, header.line)
     lines = content.split("\n")
-    for number, line in enumerate(lines[: header.line - 1], 1):
-        above = dict(enumerate(_split(line[:_MAX_HEADER_CHARACTERS], header.delimiter)))
-        if score_column is not None and is_number(above.get(score_column, "")):
-            raise LineError(
-                number, f"{line!r} looks like a phrase, but the header is below it on line {header.line}"
-            )
+    entries = list(_titles(lines, header, score_column))
 
     width = max(column for column, name in enumerate(header.names) if name) + 1
-    entries = []
     for number, cells in _rows(lines, header):
-        if cells[:width] == header.names[:width]:  # Files joined end to end repeat their header.
+        if not any(cells):
             continue
         if any(cells[width:]):
             advice = f"put quotes round a phrase or score that holds {header.delimiter!r}"
             raise LineError(
-                number, f"{lines[number - 1]!r} has more cells than the header has names; {advice}"
+                number, f"{shown(lines[number - 1])} has more cells than the header has names; {advice}"
             )
-        row: dict[int | None, str] = dict(enumerate(cells))
-        text = row.get(text_column, "")
+        if cells[:width] == header.names[:width]:  # Files joined end to end repeat their header.
+            if _filled(cells) == 1:
+                advice = "if it is a phrase, give the header the other name, 'text' or 'phrase'"
+                entries.append(Entry(number, "", doubts=(f"a repeat of the header is skipped; {advice}",)))
+            continue
+        row: Row = dict(enumerate(cells))
+        text = spell(row.get(text_column, ""), row)
         if "\n" in text:
-            raise LineError(number, f"{text[:60]!r} spans lines; give each phrase a row, or close the quote")
-        others = (
-            pair
-            for column, pair in enumerate(zip(header.names, cells, strict=False))
-            if column != text_column
-        )
-        unread = tuple(name for name, cell in others if score_column is None and is_number(cell))
-        entries.append(Entry(number, text, row.get(score_column, ""), unread))
+            raise LineError(number, f"{shown(text)} spans lines; give each phrase a row, or close the quote")
+        numeric = [
+            name
+            for column, (name, cell) in enumerate(zip(header.names, cells, strict=False))
+            if score_column is None and column != text_column and cell != text and is_number(cell)
+        ]
+        entries.append(Entry(number, text, row.get(score_column, ""), unread_numbers(numeric)))
     _refuse_total_row([entry for entry in entries if is_number(str(entry.score))])
     return entries
+
+
+def _titles(lines: list[str], header: Header, score_column: int | None) -> Iterator[Entry]:
+    """The lines above the header are skipped with a warning, and refused if they are shaped like rows."""
+    for number, line in enumerate(lines[: header.line - 1], 1):
+        cells = _split(line[:_MAX_HEADER_CHARACTERS], header.delimiter)
+        if not any(cells) or COMMENT.match(line.strip()) or re.fullmatch("sep=.?", line.strip()):
+            continue
+        if score_column is None:
+            # People say `text`, so that word alone may be a row and no header: `call`, `text`, `voicemail`.
+            is_one_word = _filled(header.names) == 1 and bool(fields_named(header.names, ["text"]))
+            is_row = is_one_word and number == header.line - 1
+        else:
+            is_row = score_column < len(cells) and is_number(cells[score_column])
+        if is_row:
+            problem = f"{shown(line)} looks like a phrase, but the header is below it on line {header.line}"
+            advice = (
+                f"If it is a title, start it with '# '. If line {header.line} is a phrase, {ADD_A_HEADER}"
+            )
+            raise LineError(number, f"{problem}. {advice}")
+        doubt = f"text above the header on line {header.line} is skipped; start a title with '# ' to say so"
+        yield Entry(number, "", doubts=(doubt,))
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(map(bool, cells))
 
 
 def _refuse_total_row(scored: list[Entry]) -> None:
@@ -119,5 +169,5 @@ def _rows(lines: list[str], header: Header) -> Iterator[tuple[int, list[str]]]:
             number = header.line + reader.line_num + 1
     except csv.Error as error:
         raise LineError(
-            number, f"the quotes in {lines[number - 1][:80]!r} do not pair up ({error})"
+            number, f"the quotes in {shown(lines[number - 1])} do not pair up ({error})"
         ) from error

@@ -1,0 +1,52 @@
+"""Warnings about rows that gave no phrase, or whose phrase may hold more than was meant as text."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from .entries import Entry, shown
+from .phrase import normalize
+
+# A number after a plain space is no sign of a score: `Boeing 737`, `Web 2.0`.
+_SCORE_LIKE = re.compile(
+    r"""
+      ([;|=\uff0c\uff1a\uff1b\uff5c] | \s: | [^\d\s]\ ?,)   # A mark, ASCII or full-width, and a number
+        \ *+ [-+]? (\d++([.,]\d++)? | \.\d++) \ *+          # that is a field of its own:
+        ($ | [,;|:\#])                                      # `Oslo=2`, `Oslo,2,city`
+    | ^ [-+]? [\d.]++ \ *+ ([;|] | ,\ *+[^\d\s])            # The number first: `2,Oslo`
+    | \s \d++,\d\d?(\.\d++)? $                              # `Boeing 737,2`, unlike `July 4, 1776`
+    | \s (-\ ?|\+) \d\d?([.,]\d++)? $                       # `um -1`
+    | [(\[] [-+]? \d\d?([.,]\d++)? [)\]] $                  # `Oslo (2.5)`, unlike `Dune (2021)`
+    """,
+    re.VERBOSE,
+)
+_QUOTE = r"""["'\u2018\u2019\u201c\u201d\u201e\xab\xbb]"""
+# Quoted from end to end, or from one delimiter to the next: `"Oslo",city`, unlike `"Weird Al" Yankovic`.
+_QUOTED_CELL = re.compile(rf"(^|[,;|] *+){_QUOTE}.{{1,200}}{_QUOTE} *+($|[,;|])")
+_KEEP = "to keep it without a warning, put it in a .txt list with '|' after it, or in a JSON object"
+
+
+def doubts_about(entries: Sequence[Entry], tabs_explained: bool) -> Iterator[str]:
+    """One message for each kind of doubt, at its first row, so that a long file gives few warnings."""
+    rows: dict[str, list[Entry]] = defaultdict(list)
+    for entry in entries:
+        for doubt in (*entry.doubts, *_doubts_about_text(entry, tabs_explained)):
+            rows[doubt].append(entry)
+    for doubt, (first, *others) in rows.items():
+        example = f". It is read as {shown(normalize(first.text))}" if first.text.strip() else ""
+        more = f". Rows like it: {len(others):,} more" if others else ""
+        yield f"line {first.line}: {doubt}{example}{more}"
+
+
+def _doubts_about_text(entry: Entry, tabs_explained: bool) -> Iterator[str]:
+    text = entry.text.strip()
+    if not text and not entry.doubts:
+        yield "a row with no phrase is skipped"
+    if entry.literal:
+        return
+    if "\t" in text and not tabs_explained:
+        yield f"a phrase holds a tab, as if it were two cells; {_KEEP}"
+    if _SCORE_LIKE.search(text):
+        yield f"a phrase holds what looks like a score; {_KEEP}"
+    if _QUOTED_CELL.search(text):
+        yield f"a phrase holds what looks like a quoted cell; {_KEEP}"

@@ -1,0 +1,114 @@
+"""The lists of other speech tools. Each could also be a list of lines, so it is read only on request."""
+
+import re
+from collections.abc import Callable
+
+from .entries import COMMENT, Entry, LineError, filled_lines, is_number, shown
+from .tables import Header, Row, find_header, table_entries
+
+_FUNASR_MAX_WEIGHT = 100  # The top of the range that FunASR recommends.
+_WORD_START = "\N{LOWER ONE EIGHTH BLOCK}"
+_CJK = r"[\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff]"
+_PHONEME = re.compile(r"[AEIOU][A-Z][012]|[A-Z]{1,2}")  # A vowel carries its stress.
+_SHERPA_SIGNS = re.compile(
+    rf"{_WORD_START}"
+    rf"|^{_CJK}( {_CJK}){{2,}}( :|$)"  # A character to a token.
+    r"|\s(#(0?\.\d+|1\.0+)|@\S+)(\s+:\S+)?$"  # A threshold, unlike `Mambo #5`, or an original.
+)
+
+
+def funasr_entries(content: str) -> list[Entry]:
+    """`phrase weight`, or the phrase alone."""
+    entries = []
+    for number, line in filled_lines(content):
+        text, weight = _split_weight(line)
+        doubts = ()
+        if weight.isdecimal() and float(weight) > _FUNASR_MAX_WEIGHT:
+            doubts = (f"a number over {_FUNASR_MAX_WEIGHT} is taken as the weight; if it is text, add one",)
+        entries.append(Entry(number, text, weight, doubts))
+    return entries
+
+
+def _split_weight(line: str) -> tuple[str, str]:
+    fields = line.rsplit(maxsplit=1)
+    return (fields[0], fields[1]) if len(fields) == 2 and is_number(fields[1]) else (line, "")
+
+
+def aws_entries(content: str) -> list[Entry]:
+    """An Amazon Transcribe table: `DisplayAs`, or else `Phrase`, in which a hyphen stands for a space."""
+    header = find_header(content)
+    if header is None:
+        raise LineError(1, "expected the header 'Phrase SoundsLike IPA DisplayAs', with tabs or commas")
+    display_column = _aws_column(header, "displayas")
+
+    def spell(phrase: str, row: Row) -> str:
+        return row.get(display_column) or phrase.replace("-", " ")
+
+    return table_entries(content, header, spell)
+
+
+def _aws_column(header: Header, name: str) -> int | None:
+    names = [written.casefold().replace(" ", "") for written in header.names]
+    return names.index(name) if name in names else None
+
+
+def sherpa_entries(content: str) -> list[Entry]:
+    """Words or tokens, and then any of `:score`, `#threshold` and `@original`."""
+    return [_sherpa_entry(number, line) for number, line in filled_lines(content)]
+
+
+def _sherpa_entry(number: int, line: str) -> Entry:
+    tokens = line.split()
+    extras: dict[str, str] = {}
+    while tokens and tokens[-1][0] in ":#@" and tokens[-1][0] not in extras and len(tokens[-1]) > 1:
+        extra = tokens.pop()
+        extras[extra[0]] = extra[1:]
+    if not tokens or any(token[0] in ":#@" for token in tokens) or not is_number(extras.get("#", "0")):
+        expected = "a phrase, then at most one each of ':score', '#threshold' and '@original', without spaces"
+        raise LineError(number, f"expected {expected}, got {shown(line)}")
+
+    text, doubts = _joined(tokens), ()
+    if "@" in extras:
+        original = extras["@"].replace("_", " ")  # It may hold no space.
+        if _are_sounds(tokens, original):
+            text = original
+        elif original.casefold().replace(" ", "") != text.casefold().replace(" ", ""):
+            doubts = ("the text after '@' differs from the phrase, and is dropped",)
+    return Entry(number, text, extras.get(":", ""), doubts)
+
+
+def _joined(tokens: list[str]) -> str:
+    text = " ".join(tokens)
+    if _WORD_START in text:
+        text = "".join(tokens).replace(_WORD_START, " ")
+    return re.sub(f"(?<={_CJK}) (?={_CJK})", "", text)
+
+
+def _are_sounds(tokens: list[str], original: str) -> bool:
+    """Whether the tokens are pinyin or ARPAbet phonemes, which spell no text: only the original does."""
+    text = "".join(tokens)
+    if re.search(_CJK, original):
+        return text != text.upper() and not re.search(f"{_WORD_START}|{_CJK}", text)
+    return all(map(_PHONEME.fullmatch, tokens)) and not text.isalpha()
+
+
+READERS: dict[str, Callable[[str], list[Entry]]] = {
+    "funasr": funasr_entries,
+    "aws": aws_entries,
+    "sherpa": sherpa_entries,
+}
+
+
+def resembled_format(content: str) -> str | None:
+    """The format that a file looks like. It words a warning, and never changes what is read."""
+    header = find_header(content)
+    if header and any(_aws_column(header, name) is not None for name in ("displayas", "soundslike")):
+        return "aws"
+    if header and header.has_score:
+        return None
+    lines = [line for line in map(str.strip, content.splitlines()) if line and not COMMENT.match(line)]
+    unmarked = [line for line in lines if "|" not in line]
+    if any(map(_SHERPA_SIGNS.search, unmarked)):
+        return "sherpa"
+    weighted = sum(bool(weight) and text[-1] not in ":,;" for text, weight in map(_split_weight, unmarked))
+    return "funasr" if 2 * weighted > len(lines) else None
