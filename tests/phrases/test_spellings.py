@@ -3,6 +3,7 @@
 import functools
 import json
 import string
+from types import SimpleNamespace
 
 import pytest
 import tokenizers
@@ -10,6 +11,7 @@ import torch
 import transformers
 
 from bystander.accelerated import BiasingArena, BoostingTree
+from bystander.accelerated.phrases.tokenization import tokenize_phrases
 
 SCORINGS = [
     {},
@@ -161,6 +163,26 @@ def test_a_form_without_its_word_start_pays_inside_no_other_form_or_ending(unigr
     assert Listed({"Zentrix": 5, "zentrix": 0}, unigram).earns("zentrix") == 0
     assert unigram.tokenize("ing") == ["▁", "ing"]
     assert list(Listed(["Ing"], unigram).steps([unigram.convert_tokens_to_ids("ing")])) == [0]
+
+
+def test_the_bare_word_start_is_known_in_nemos_tokenizers_too(unigram):
+    """Stand-ins with NeMo's method names. An aggregate tokenizer shifts each language's ids."""
+    size = len(unigram)
+    part = SimpleNamespace(
+        text_to_ids=lambda text: unigram.encode(text, add_special_tokens=False),
+        ids_to_tokens=unigram.convert_ids_to_tokens,
+        vocab_size=size,
+    )
+    aggregate = SimpleNamespace(
+        tokenizers_dict={"es": part},
+        token_id_offset={"es": size},
+        text_to_ids=lambda text, _: [size + token for token in part.text_to_ids(text)],
+        vocab_size=2 * size,
+    )
+    expected = [part.text_to_ids("Zentrix"), part.text_to_ids("zentrix")[1:]]
+    assert tokenize_phrases(["Zentrix"], part).token_ids == expected
+    shifted = [[size + token for token in form] for form in expected]
+    assert tokenize_phrases(["Zentrix"], aggregate, language="es").token_ids == shifted
 
 
 def test_the_bar_between_words_of_a_ctc_vocabulary_is_text(characters):
