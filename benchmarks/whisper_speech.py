@@ -2,6 +2,7 @@
 
 import io
 import subprocess
+from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from scipy.signal import resample_poly
 
 SAMPLE_RATE_HZ = 16_000
 
-# Each group's sentence frames, and its names. Names alternate between the two halves.
+# Each group's sentence frames, and its names.
 _GROUPS = {
     (
         "The train to {} leaves early in the morning.",
@@ -102,15 +103,17 @@ def names() -> list[str]:
     return [name for group in _GROUPS.values() for name in group.split(", ")]
 
 
-def half(which: int) -> list[Utterance]:
-    """Half 0 or 1 of the set: 50 sentences with a name and 20 without. The halves share no name."""
-    spoken: list[tuple[str, str | None]] = [
-        (frames[index % len(frames)].format(name), name)
-        for frames, group in _GROUPS.items()
-        for index, name in enumerate(group.split(", "))
-    ]
+def speech_set() -> list[Utterance]:
+    """40 sentences with a name, which is about as many names as a prompt holds, and 40 without.
+
+    Two names in five are spoken. The others are there to be listed and not heard.
+    """
+    spoken: list[tuple[str, str | None]] = []
+    for frames, group in _GROUPS.items():
+        chosen = [name for index, name in enumerate(group.split(", ")) if index % 5 in (1, 3)]
+        spoken += [(frame.format(name), name) for frame, name in zip(cycle(frames), chosen)]
     spoken += [(text, None) for text in _CONTROLS]
-    return [Utterance(*pair, _VOICES[index % len(_VOICES)]) for index, pair in enumerate(spoken[which::2])]
+    return [Utterance(text, name, voice) for (text, name), voice in zip(spoken, cycle(_VOICES))]
 
 
 def speak(utterance: Utterance) -> np.ndarray:
