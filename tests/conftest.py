@@ -153,6 +153,11 @@ class Repository:
 
 
 @pytest.fixture
+def new_repository():
+    return Repository
+
+
+@pytest.fixture
 def repository(here):
     return Repository(here / "a repo")
 

@@ -1,9 +1,11 @@
 """Which folder may import what, what loads when, and what the wheel holds."""
 
 import ast
+import re
 import subprocess
 import sys
 import tomllib
+from importlib import import_module
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -35,11 +37,52 @@ def test_imports(folder):
         assert set(imports_of(path)) - sys.stdlib_module_names <= MAY_IMPORT[folder], path
 
 
+def modules_imported_by(path):
+    package = ".".join(["bystander", *path.relative_to(ROOT).parent.parts])
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from ((module, alias.name) for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from ((alias.name, "") for alias in node.names)
+
+
+CORE = [*(ROOT / "harness/core").rglob("*.py"), ROOT / "harness/cli.py", ROOT / "harness/plugin.py"]
+
+
+def test_the_core_names_no_family_and_no_project():
+    families = {
+        folder.name for folder in (ROOT / "properties").iterdir() if (folder / "__init__.py").is_file()
+    }
+    projects = {path.stem.removesuffix("_gate") for path in (ROOT / "harness/gates").glob("*_gate.py")}
+    assert {"arena", "planner", "nemo", "art"} <= families | projects
+    names = re.compile(rf"\b({'|'.join((families | projects | {'accelerated'}) - {'bystander'})})s?\b", re.I)
+    for path in CORE:
+        text = path.read_text().replace("create_masked_", "")  # Triton's own word.
+        assert not names.findall(text.replace("_", " ")), path
+
+
+def test_each_layer_knows_only_those_below_it():
+    for path in CORE:
+        assert not any(
+            re.search(r"\.(families|gates)\b", module) for module, _ in modules_imported_by(path)
+        ), path
+    for path in (ROOT / "harness/families").rglob("*.py"):
+        assert not any(".gates" in module for module, _ in modules_imported_by(path)), path
+
+
+def test_another_projects_gate_uses_only_the_public_interface():
+    for path in (ROOT / "harness/gates").glob("*_gate.py"):
+        for module, name in modules_imported_by(path):
+            if module.startswith("bystander.") and path.name != "bystander_gate.py":
+                assert name in getattr(import_module(module), "__all__", ()), (path, module, name)
+
+
 @pytest.mark.parametrize(
     ("module", "spared"),
     [
         ("bystander.accelerated", {"pytest", "hypothesis", "triton", "transformers", "nemo"}),
-        ("bystander.harness.cli", {"torch"}),
+        ("bystander.harness.cli", {"torch", "hypothesis", "pytest"}),
         ("bystander.harness.plugin", {"torch", "hypothesis", "pydantic"}),
     ],
 )

@@ -1,11 +1,23 @@
-"""Reading and writing the user's files, with errors that name the file."""
+"""Reading and writing files, with errors that name the file."""
 
+import hashlib
 import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from platformdirs import user_cache_path
+
 from .errors import CannotRun
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("BYSTANDER_CACHE") or user_cache_path("bystander")).absolute()
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def read_text(path: Path, what: str) -> str:

@@ -18,7 +18,8 @@ from pathlib import Path
 import pytest
 
 from bystander.harness import CannotRun
-from bystander.harness.core.sources.releases import cache_folder, fetch_release, sha256_of
+from bystander.harness.core.files import cache_folder, sha256_of
+from bystander.harness.core.sources.releases import fetch_release
 from bystander.harness.core.sources.trees import find_tree
 
 WHEEL = "toy_kit-1.0-py3-none-any.whl"

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from ....properties.law import LAWS
 from ..engine.records import Declared
 from ..resolving import default_subject, resolve
 from .planning import Selection, examine
@@ -11,6 +10,8 @@ from .planning import Selection, examine
 
 def list_laws(subject: str | None, gates: Sequence[str], selection: Selection) -> list[Declared]:
     if subject is None and default_subject(gates) == "builtin" and not selection.targets:
+        from ....properties.law import LAWS  # Loads Hypothesis, which no other command needs in this process.
+
         declared = [Declared("", law.id, law.sentence, (), law.id) for law in LAWS.values()]
     else:
         with ExitStack() as cleanup:

@@ -10,10 +10,10 @@ from ....properties.law import LAWS, Law
 from ... import table
 from ..declarations import Declarations, Target
 from ..errors import CannotRun
+from ..files import sha256_of
 from ..known import matches
 from ..loading import importing, stand_ins
 from ..loading.gate_files import load_gate
-from ..sources.releases import sha256_of
 from ..subjects import Subject
 from . import codec
 from .blame import Blame

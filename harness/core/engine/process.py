@@ -17,7 +17,7 @@ from typing import Any, Literal
 import psutil
 
 from ..errors import CannotRun
-from ..sources.releases import cache_folder
+from ..files import cache_folder
 from .progress import Progress
 from .watchdog import POLL_SECONDS, Watchdog
 

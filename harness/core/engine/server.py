@@ -146,6 +146,7 @@ class Server:
             if trap.sprung or self._loaded.has_kernels:
                 return None
             sys.meta_path.remove(trap)  # pyright: ignore[reportArgumentType]
+        gc.freeze()
         # A fork has none of its parent's threads. CUDA starts some too, and does not survive a fork.
         return self._loaded.contents(), psutil.Process().num_threads() == threads
 
@@ -166,6 +167,7 @@ class Server:
         return self._runner.describe()
 
     def _draws(self, declared: Declared, backend: str, settings: Settings, examples: int) -> Draws:
+        gc.set_threshold(50_000)  # Drawing makes many small objects, and this process does nothing else.
         target, law = self._loaded.find(declared)
         strategy = (law or target.snapshot).strategy(Scope(backend == "interpreter", settings.vocab_sizes))
         seed = f"{settings.seed} {declared.law or declared.target} {backend}"

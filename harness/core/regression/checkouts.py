@@ -7,8 +7,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from ..errors import CannotRun
+from ..files import sha256_of
 from ..sources import git
-from ..sources.releases import sha256_of
 from ..sources.trees import scratch_folder
 from .files import add, is_left_out, walk
 

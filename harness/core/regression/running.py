@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import CannotRun
-from ..sources.releases import sha256_of
+from ..files import sha256_of
 from .endings import Ending, Run
 from .files import remove
 from .processes import end_of, environment_for, started

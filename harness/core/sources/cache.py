@@ -1,6 +1,5 @@
 """Unpacked wheels, kept between runs. An entry is checked against its list of contents at each use."""
 
-import hashlib
 import marshal
 import os
 import shutil
@@ -12,10 +11,10 @@ from importlib.machinery import all_suffixes
 from pathlib import Path
 
 from filelock import FileLock
-from platformdirs import user_cache_path
 from pydantic import BaseModel, ValidationError
 
 from ..errors import CannotRun
+from ..files import cache_folder, sha256_of
 
 _FILES, _CONTENTS = "files", "contents.json"
 _BYTECODE_HEADER_BYTES = 16
@@ -38,15 +37,6 @@ class _Contents(BaseModel):
 
 class _Damaged(Exception):
     pass
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("BYSTANDER_CACHE") or user_cache_path("bystander")).absolute()
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _files_in(root: Path) -> list[str]:

@@ -7,11 +7,10 @@ from packaging.utils import InvalidName, canonicalize_name, canonicalize_version
 from packaging.version import InvalidVersion, Version
 
 from ..errors import CannotRun
-from .cache import Unpacked, cache_folder, cached, sha256_of
+from ..files import sha256_of
+from .cache import Unpacked, cached
 from .download import download_wheel
 from .wheels import unpack
-
-__all__ = ["cache_folder", "fetch_release", "sha256_of", "unpacked_release", "unpacked_wheel"]
 
 
 def _entries_that_serve(folder: str, *, binaries: bool) -> list[str]:

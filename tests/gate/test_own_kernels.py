@@ -1,0 +1,78 @@
+"""A user's Triton kernel, in the interpreter and on a GPU."""
+
+import pytest
+
+pytest.importorskip("triton")
+
+KERNEL = """
+import torch
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def double_kernel(x, out, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    values = tl.load(x + at, mask=at < n)
+    tl.store(out + at, 2 * values, mask=at < n)
+
+
+def double(x):
+    out = torch.empty_like(x)
+    double_kernel[(triton.cdiv(len(x), 8),)](x, out, len(x), BLOCK=8)
+    return out
+"""
+GATE = """
+import torch
+from kernel import double
+
+@gate.law("double.exact", {"values": st.lists(st.integers(0, 9), min_size=1, max_size=20)}, kernels=True)
+def exact(values, device):
+    x = torch.tensor(values, dtype=torch.float32, device=device)
+    assert torch.equal(double(x), 2 * x)
+"""
+BACKENDS = ["interpreter", pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_correct_kernel_holds(write, check, backend):
+    write(kernel=KERNEL, gate=GATE)
+    (result,) = check("--backend", backend, expect=0)
+    assert (result["status"], result["examples"]) == ("held", 100)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_an_unwritten_last_element_is_caught(write, check, backend):
+    write(kernel=KERNEL.replace("values, mask=at < n", "values, mask=at < n - 1"), gate=GATE)
+    (result,) = check("--backend", backend, expect=1)
+    assert result["counterexample"] == {"values": [0]}
+    assert "they first differ at [0]: nan against 0.0" in result["failure"]["detail"]
+
+
+@pytest.mark.parametrize(
+    ("sound", "faulty", "what", "tensor"),
+    [
+        ("x + at, mask=at < n", "x + at, mask=at <= n", "load", "x"),
+        ("values, mask=at < n", "values", "store", "out"),
+    ],
+)
+def test_an_access_past_the_tensor_is_caught_with_no_gpu(write, check, sound, faulty, what, tensor):
+    write(kernel=KERNEL.replace(sound, faulty), gate=GATE)
+    (result,) = check(expect=1)
+    failure = result["failure"]
+    assert failure["what"] == f"a {what} in the kernel double_kernel"
+    assert (failure["expected"], failure["actual"]) == (f"one of the 1 elements of {tensor}", "element 1")
+
+
+@pytest.mark.gpu
+def test_a_cuda_fault_is_the_subjects_though_it_surfaces_in_the_gate(write, check):
+    write(kernel=KERNEL.replace("out + at,", "out + at.to(tl.int64) + (1 << 40),"), gate=GATE)
+    (result,) = check("--backend", "cuda", expect=1)
+    assert "illegal memory access" in result["failure"]["actual"]
+
+
+def test_a_backend_that_was_asked_for_must_run(write, bystander):
+    write(kernel=KERNEL, gate=GATE)
+    backends = ("--backend", "interpreter", "--backend", "cuda", "--profile", "quick")
+    output = bystander("check", "--gate", "gate.py", *backends, expect=2, CUDA_VISIBLE_DEVICES="")
+    assert "nothing ran for --backend cuda: no CUDA device" in output

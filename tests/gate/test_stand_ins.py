@@ -1,0 +1,89 @@
+"""A subject loads without its dependencies, and no stand-in can decide a verdict."""
+
+import pytest
+
+GATE = """
+with stand_ins({named}):
+    from project import work
+
+@gate.law("my.law", {{"n": st.integers(0, 3)}})
+def my_law(n):
+    assert work(n) == n
+"""
+
+
+@pytest.fixture
+def run(write, report):
+    def run(core, *, expect, named="", init="from .core import work", **others):
+        files = {f"project/{name}.py": text for name, text in others.items()}
+        write({"project/__init__.py": init, "project/core.py": core, **files}, gate=GATE.format(named=named))
+        return report("check", "--gate", "gate.py", expect=expect)
+
+    return run
+
+
+def test_stand_ins_serve_a_module_as_it_loads_and_are_listed(run):
+    core = """
+    import absent.inner as inner
+    import packaging.version
+    from absent import Base, Generic, decorate, is_fast_available
+
+    class Model(Base, Generic[int], option=True):
+        field: inner.Type | None = None
+
+    @decorate
+    @inner.register("name")
+    def work(n):
+        return -1 if FAST else n
+
+    FAST = is_fast_available()
+    """
+    (subject,) = run(core, expect=0)["subjects"]
+    assert subject["stand_ins"] == ["absent"]
+    assert [name.split()[0] for name in subject["packages"]] == ["packaging"]
+
+
+@pytest.mark.parametrize(
+    "guarded",
+    [
+        "try:\n    import absent\nexcept ImportError:\n    absent = None",
+        "absent = None\nwith __import__('contextlib').suppress(ImportError):\n    import absent",
+        "try:\n    from .fast import absent\nexcept ImportError:\n    absent = None",
+    ],
+)
+def test_an_optional_import_still_fails(run, guarded):
+    core = f"from absent import other\n{guarded}\ndef work(n): return n if absent is None else -1"
+    assert run(core, fast="import absent", expect=0)["results"][0]["status"] == "held"
+
+
+def test_only_the_import_that_supplies_a_name_runs(run):
+    init = "from .server import start\nfrom .core import work\nraise SystemExit('the whole file ran')"
+    found = run("def work(n): return n", init=init, server="1 / 0", expect=0)
+    assert [file.rpartition("/")[2] for file in found["subjects"][0]["files"]] == ["__init__.py", "core.py"]
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "return absent.identity(n)",
+        "try: absent.log(n)\n    except BaseException: pass\n    return n",
+        "return n + absent.OFFSET",
+        "import late; return late.identity(n)",
+    ],
+)
+def test_a_stand_in_that_a_law_uses_is_an_error(run, use):
+    (result,) = run(f"import absent\ndef work(n):\n    {use}", expect=2)["results"]
+    assert result["status"] == "error"
+    assert "was used while a law ran" in result["note"]
+
+
+def test_the_subjects_own_modules_can_be_replaced_and_given_values(run):
+    named = "'project.utils', given={'project.utils.OFFSET': 0, 'absent.identity': abs}"
+    core = "from absent import identity\nfrom .utils import OFFSET\ndef work(n): return identity(n) + OFFSET"
+    found = run(core, named=named, utils="1 / 0", expect=0)
+    assert found["subjects"][0]["stand_ins"] == ["absent", "project.utils"]
+
+
+def test_the_gates_own_imports_get_no_stand_in(write, bystander):
+    write(gate=GATE.format(named=""))
+    assert "No module named 'project'" in bystander("check", "--gate", "gate.py", expect=2)
