@@ -130,7 +130,7 @@ class StandInModule(ModuleType):
     def __init__(self, name: str, given: dict[str, object]) -> None:
         super().__init__(name)
         self.__spec__ = ModuleSpec(name, None, is_package=True)
-        self.__path__: list[str] = []
+        self.__path__ = []
         self.__all__: list[str] = []
         self.__given = given
 
