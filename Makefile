@@ -1,6 +1,8 @@
 PYTHON ?= python3
 # The release that CI tests. Any from 2.11 on will do: make check TORCH=torch
 TORCH ?= torch==2.13.0
+# For the small CPU build: make check TORCH_INDEX=https://download.pytorch.org/whl/cpu
+TORCH_INDEX ?=
 
 .PHONY: check test lint test-download test-findings test-nemo
 
@@ -31,6 +33,6 @@ test-nemo: .venv-nemo/ready
 .venv/ready .venv-nemo/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --upgrade pip
-	$(@D)/bin/python -m pip install --quiet '$(TORCH)'
+	$(@D)/bin/python -m pip install --quiet '$(TORCH)' $(if $(TORCH_INDEX),--index-url '$(TORCH_INDEX)')
 	$(@D)/bin/python -m pip install --quiet $(REQUIREMENTS)
 	touch $@

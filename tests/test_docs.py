@@ -1,10 +1,12 @@
 """The manual's code and commands run, and what it lists is what exists."""
 
+import os
 import re
 import shlex
 import shutil
 import subprocess
 import sys
+from itertools import filterfalse
 from pathlib import Path
 
 import pytest
@@ -14,12 +16,27 @@ from bystander.harness.cli import app
 from bystander.properties import LAWS
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^(?:<!-- needs: (\w+) -->\n)?```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CHANGELOG.md",
+    ROOT / "examples/README.md",
+    *sorted((ROOT / "docs").glob("*.md")),
+]
+BLOCK = re.compile(r"^(?:<!-- (\w+):? ?(\S*) -->\n)?```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+GIT_IDENTITY = {f"GIT_{who}_{what}": "test" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
 
 
 def blocks(page, language):
-    return [(needs, text) for needs, kind, text in BLOCK.findall(page.read_text()) if kind == language]
+    """What each block needs, and its text. Files are left out."""
+    return [
+        (value if label == "needs" else "", text)
+        for label, value, kind, text in BLOCK.findall(page.read_text())
+        if kind == language and label != "file"
+    ]
+
+
+def writes_files(page):
+    return any(label == "file" for label, *_ in BLOCK.findall(page.read_text()))
 
 
 def marked(needs, *values, id):
@@ -36,11 +53,42 @@ def programs():
 
 
 def commands():
-    for page in PAGES:
+    for page in filterfalse(writes_files, PAGES):
         for needs, text in blocks(page, "sh"):
             yield from (
                 marked(needs, line, id=line) for line in text.splitlines() if line.startswith("bystander ")
             )
+
+
+def walks():
+    """A page that writes files runs from top to bottom: once without needs, and once more for each."""
+    for page in filter(writes_files, PAGES):
+        for needs in sorted({"", *(needs for needs, _ in blocks(page, "sh"))}):
+            yield marked(needs, page, needs, id=f"{page.name} {needs}".strip())
+
+
+@pytest.fixture
+def run_line(bystander, here):
+    shutil.copytree(ROOT / "examples", here / "examples")
+
+    def run(line):
+        command, _, file = line.partition(" > ")
+        (program, *arguments), code = shlex.split(command, comments=True), int(line.endswith("# exit 1"))
+        if program == "bystander":
+            output = bystander(*arguments, expect=code)
+        else:
+            start = [sys.executable, "-m", program] if program == "pytest" else [program]
+            environment = os.environ | GIT_IDENTITY
+            done = subprocess.run(
+                [*start, *arguments], cwd=here, env=environment, capture_output=True, text=True
+            )
+            assert done.returncode == code, done.stdout + done.stderr
+            output = done.stdout
+        if file:
+            (here / file).write_text(output)
+        return output
+
+    return run
 
 
 @pytest.mark.parametrize("program", list(programs()))
@@ -51,9 +99,23 @@ def test_code_runs(program, here):
 
 
 @pytest.mark.parametrize("line", list(commands()))
-def test_commands_run(line, bystander, here):
-    shutil.copytree(ROOT / "examples", here / "examples")
-    assert bystander(*shlex.split(line, comments=True)[1:], expect=int(line.endswith("# exit 1")))
+def test_commands_run(line, run_line):
+    assert run_line(line)
+
+
+@pytest.mark.parametrize(("page", "needs"), list(walks()))
+def test_a_page_runs_from_top_to_bottom(page, needs, run_line, here):
+    output = None
+    for label, value, language, text in BLOCK.findall(page.read_text()):
+        if label == "file":
+            (here / value).parent.mkdir(exist_ok=True)
+            (here / value).write_text(text)
+        elif label == "needs" and value != needs:
+            output = None
+        elif language == "sh":
+            output = "".join(run_line(line) for line in text.splitlines() if not line.startswith("make "))
+        elif label == "output" and output is not None:
+            assert all(line in output for line in text.splitlines()), output
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -84,3 +146,29 @@ def test_workflows_pass_actionlint(here):
     files = [here / "fork.yml", *(ROOT / ".github/workflows").glob("*.yml")]
     done = subprocess.run(["actionlint", *files], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "")
+
+
+def test_the_sample_job_works_in_a_detached_checkout(bystander, repository, here):
+    """As on a runner, which has `origin/main` and no `main`."""
+    gate = "import mine\nfrom bystander.harness import Gate\ngate = Gate()\n"
+    gate += "@gate.law('small', {})\ndef small():\n    assert mine.SIZE < 5\n"
+    repository.git("checkout", "--quiet", "-b", "main")
+    repository.commit(
+        {"gate.py": gate, "mine.py": "SIZE = 1", "pyproject.toml": "[tool.bystander]\ngates = ['gate.py']"}
+    )
+    repository.git("checkout", "--quiet", "-b", "change")
+    repository.commit({"mine.py": "SIZE = 9"})
+    subprocess.run(["git", "init", "--quiet"], cwd=here, check=True)
+    subprocess.run(
+        ["git", "fetch", "--quiet", repository.folder, "+refs/heads/*:refs/remotes/origin/*"],
+        cwd=here,
+        check=True,
+    )
+    subprocess.run(["git", "checkout", "--quiet", "--detach", "origin/change"], cwd=here, check=True)
+    ((_, job),) = blocks(ROOT / "docs/ci.md", "yaml")
+    base = re.search(r"BASE: (.+)", job)[1].replace("${{ github.base_ref }}", "main")
+    lines = re.findall(r"run: bystander (.+)", job)
+    assert len(lines) == 2
+    for line in lines:
+        arguments = shlex.split(line.replace("$BASE", base).replace("$GITHUB_STEP_SUMMARY", "summary.md"))
+        assert "mine.SIZE" in bystander(*arguments, expect=1)

@@ -9,6 +9,10 @@ on:
 permissions:
   contents: read
 
+env:
+  # The default build of torch would fill the runner's disk.
+  TORCH_INDEX: https://download.pytorch.org/whl/cpu
+
 concurrency:
   group: gate-${{ github.ref }}
   cancel-in-progress: true
@@ -35,8 +39,8 @@ jobs:
         # The label is how a pull request says that it changes results on purpose.
         continue-on-error: ${{ contains(github.event.pull_request.labels.*.name, 'changes-results') }}
         env:
-          BASE: ${{ github.event.pull_request.base.sha }}
-        run: .venv/bin/bystander diff ".@$BASE" .
+          BASE: .@origin/${{ github.base_ref }}...
+        run: .venv/bin/bystander diff "$BASE" .
       - uses: actions/upload-artifact@v4
         if: failure()
         with:
@@ -46,7 +50,7 @@ jobs:
 
   tests:
     runs-on: ubuntu-latest
-    timeout-minutes: 45
+    timeout-minutes: 60
     strategy:
       fail-fast: false
       matrix:
@@ -57,4 +61,11 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
           cache: pip
+      - uses: actions/cache@v4
+        with:
+          path: |
+            ~/.cache/bystander
+            ~/.cache/huggingface
+          key: downloads-${{ matrix.python }}-${{ hashFiles('tests/upstream/**', 'tests/decoders/**') }}
+          restore-keys: downloads-${{ matrix.python }}-
       - run: .ci/run

@@ -8,6 +8,10 @@ on:
 permissions:
   contents: read
 
+env:
+  # The default build of torch would fill the runner's disk.
+  TORCH_INDEX: https://download.pytorch.org/whl/cpu
+
 jobs:
   deep:
     runs-on: ubuntu-latest
