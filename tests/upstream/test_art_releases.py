@@ -134,10 +134,15 @@ def test_bisect_and_control_find_the_fix(bystander):
     releases = [f"openpipe-art==0.5.{patch}" for patch in range(20, 24)]
     output = bystander("bisect", "--law", "planner.inactive-length-free", *releases, expect=0)
     assert "planner.inactive-length-free was fixed in openpipe-art==0.5.21" in output
-    output = bystander(
-        "control", "--old", releases[0], "--new", releases[1], "--law", "planner.inactive-*", expect=0
-    )
-    assert "control passed: 3 still broken, 2 fixed" in output
+    sides = ("control", "--old", releases[0], "--new", releases[1], "--profile", "quick")
+    output = bystander(*sides, "--law", "*length-free", "--law", "*calibration-free", expect=0)
+    assert "control passed: 2 fixed" in output
+
+
+def test_control_sees_a_broken_law_break_on_new_cases(bystander):
+    """From 0.5.21 on, a price past the trusted size no longer falls, so an inactive request moves it."""
+    sides = ("--old", "openpipe-art==0.5.20", "--new", "openpipe-art==0.5.21")
+    assert "1 regressed" in bystander("control", *sides, "--law", "*presence-free", expect=1)
 
 
 def test_a_release_without_the_code_cannot_run(bystander):

@@ -128,9 +128,8 @@ def test_a_copy_of_the_built_in_gate_can_be_edited(bystander, here):
 
 def clamp_ids(text):
     """Streams with no list get the boosts of the list in slot 0."""
-    start = text.rindex("    def advance(")
-    line = "        batch_size = states.shape[0]\n"
-    return text[:start] + text[start:].replace(line, f"{line}        model_ids = model_ids.clamp(min=0)\n", 1)
+    line = "        assert model_ids.shape[0] == states.shape[0]\n"
+    return text.replace(line, f"{line}        model_ids = model_ids.clamp(min=0)\n")
 
 
 def test_a_new_fault_does_not_hide_behind_an_old_one(report, bystander, fork):
@@ -148,7 +147,9 @@ def test_a_new_fault_does_not_hide_behind_an_old_one(report, bystander, fork):
 @pytest.mark.parametrize("new", ["_offset <  start_", "_offset <= start_"], ids=["no change", "the fix"])
 def test_a_fork_that_adds_no_fault_passes_against_its_base(bystander, fork, new):
     edited = fork(lambda text: text.replace("_offset < start_", new))
-    output = bystander("check", edited, "--base", RELEASE, "--profile", "quick", expect=0)
+    output = bystander(
+        "check", edited, "--base", RELEASE, "--target", "arena", "--profile", "quick", expect=0
+    )
     assert "broken (inherited)" in output
 
 
