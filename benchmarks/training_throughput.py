@@ -13,7 +13,8 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from bystander.accelerated import MemoryMeter, ModelShape, PackedModel, Planner, Request, run_waves
-from bystander.accelerated.training.head import Head
+from bystander.accelerated.training.head import Distributions, Head
+from bystander.accelerated.training.softmax import Pairs
 
 from .frame import Row, Unavailable, require_cuda
 from .training_models import GIB, make_decoder, memory_cap
@@ -68,9 +69,11 @@ def _own_head(model: Any, tokens: torch.Tensor, labels: torch.Tensor) -> torch.T
 def _sliced_head(model: Any, tokens: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
     scored = labels != -100
     rows, targets = scored.flatten().nonzero()[:, 0], labels[scored]
-    hidden = model.get_decoder()(input_ids=tokens, use_cache=False)[0].flatten(0, 1)[rows]
+    hidden = model.get_decoder()(input_ids=tokens, use_cache=False)[0].flatten(0, 1)
     head = Head(model.get_output_embeddings().weight, None, 1, None, tokens.numel())
-    return head.logprobs(hidden, torch.arange(len(rows), device=rows.device), targets).sum()
+    distributions = Distributions(rows, torch.ones_like(rows, dtype=torch.float32))
+    pairs = Pairs(torch.arange(len(rows), device=rows.device), targets)
+    return head.score(hidden, distributions, pairs, entropy=False)[0].sum()
 
 
 def padded(

@@ -14,6 +14,7 @@ GroupKey = tuple[str | None, bool]  # checkpoint, gradients enabled
 
 TOKEN_BYTES = 8
 LOGPROB_BYTES = 4
+ENTROPY_BYTES = 4
 TOP_K_ENTRY_BYTES = 12  # a float32 log-probability and an int64 token
 
 
@@ -42,7 +43,8 @@ class Request:
     """One sequence and the outputs wanted for it. It is checked when it is planned.
 
     input_tokens: [n] ids. target_tokens: [n] or [n, m] labels, scored at the same position (not shifted);
-    -100 is ignored. no_grad: None follows torch's mode at the time of planning.
+    -100 is ignored. no_grad: None follows torch's mode at the time of planning. temperature divides the
+    logits behind the log-probabilities, top-k and entropy, but not those that `logits` returns.
     """
 
     input_tokens: Tokens
@@ -52,6 +54,8 @@ class Request:
     hidden_states: bool = False
     no_grad: bool | None = None
     checkpoint: str | None = None
+    temperature: float = 1.0
+    entropy: bool = False
 
 
 def is_active(request: Request) -> bool:
@@ -61,7 +65,13 @@ def is_active(request: Request) -> bool:
         or request.top_k is not None
         or request.logits
         or request.hidden_states
+        or wants_entropy(request)
     )
+
+
+def wants_entropy(request: Request) -> bool:
+    """Any object may stand for a request, and some, such as ART's, have no such field."""
+    return bool(getattr(request, "entropy", False))
 
 
 class Outputs(NamedTuple):
@@ -72,6 +82,7 @@ class Outputs(NamedTuple):
     top_k: int
     logits: bool
     hidden_states: bool
+    entropy: bool = False
 
     def kind(self) -> str:
         parts = [f"target:{self.label_shape or 'single'}"] if self.targets else []
@@ -81,6 +92,8 @@ class Outputs(NamedTuple):
             parts.append("logits")
         if self.hidden_states:
             parts.append("hidden")
+        if self.entropy:
+            parts.append("entropy")
         return "+".join(parts)
 
     def bytes_per_token(self, shape: ModelShape) -> int:
@@ -92,11 +105,12 @@ class Outputs(NamedTuple):
             + self.top_k * TOP_K_ENTRY_BYTES
             + self.logits * shape.vocab_size * shape.dtype_bytes
             + self.hidden_states * shape.hidden_size * shape.dtype_bytes
+            + self.entropy * ENTROPY_BYTES
         )
 
     @property
     def needs_head(self) -> bool:
-        return self.targets or self.top_k > 0 or self.logits
+        return self.targets or self.top_k > 0 or self.logits or self.entropy
 
 
 @dataclass(slots=True)

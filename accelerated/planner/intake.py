@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from .accounting import Call, GroupKey, ModelShape, Outputs, Row, is_active
-from .checks import whole
+from .accounting import Call, GroupKey, ModelShape, Outputs, Row, is_active, wants_entropy
+from .checks import amount, whole
 
 MAX_REQUESTS = 1_000_000
 MAX_ACTIVE_TOKENS = 2**27  # a plan takes up to 40 bytes of host memory a token
+# Past these, sampling is greedy or uniform for all purposes, and gradients near float32's limits.
+MIN_TEMPERATURE, MAX_TEMPERATURE = 1e-6, 1e6
 
 _INTEGERS = frozenset(
     [torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.uint16, torch.uint32]
@@ -71,6 +73,7 @@ def read_call(
             if active_tokens > MAX_ACTIVE_TOKENS:
                 raise ValueError(f"the call passes the limit of {MAX_ACTIVE_TOKENS:,} active tokens")
             outputs = _outputs(request, sizes, length, shape)
+            temperature_of(request)
             rows.append(Row(index, request, _group(request, grad_default), outputs, length))
             arrays.append(tokens)
         except ValueError as error:
@@ -102,9 +105,22 @@ def _outputs(request: Any, sizes: tuple[int, ...], length: int, shape: ModelShap
         if labels.dtype not in _INTEGERS:
             raise ValueError(f"target_tokens must hold integers, got {labels.dtype}")
     top_k = 0 if request.top_k is None else whole("top_k", request.top_k, least=1, most=shape.vocab_size)
+    logits, hidden_states = bool(request.logits), bool(request.hidden_states)
     return _shared_outputs(
-        labels is not None, label_shape, top_k, bool(request.logits), bool(request.hidden_states)
+        labels is not None, label_shape, top_k, logits, hidden_states, wants_entropy(request)
     )
+
+
+def temperature_of(request: Any) -> float:
+    """Checked. It takes no part in planning, so like the labels it is read again when the request runs."""
+    temperature = getattr(request, "temperature", 1.0)
+    if type(temperature) is not float:
+        temperature = float(amount("temperature", temperature))
+    if not MIN_TEMPERATURE <= temperature <= MAX_TEMPERATURE:
+        raise ValueError(
+            f"temperature must be from {MIN_TEMPERATURE:g} to {MAX_TEMPERATURE:g}, got {temperature}"
+        )
+    return temperature
 
 
 def _label_shape(given: tuple[int, ...], sizes: tuple[int, ...], length: int) -> tuple[int, ...]:

@@ -7,7 +7,9 @@ import numpy as np
 import torch
 
 from ..planner import PackedGroup
-from .head import Head
+from ..planner.intake import temperature_of
+from .head import Distributions, Head
+from .softmax import Pairs
 from .tree import upload
 
 IGNORED_LABEL = -100
@@ -25,12 +27,14 @@ class Output:
     """What a request of n tokens asked for; the rest is None, so an inactive request's output is empty.
 
     target_logprobs: [n] or [n, m], 0 where the label is -100. logits: [n, V]. hidden_states: [n, H].
+    entropy: [n], in nats. Log-probabilities, top-k and entropy are at the request's temperature.
     """
 
     target_logprobs: torch.Tensor | None = None
     top_k: TopK | None = None
     logits: torch.Tensor | None = None
     hidden_states: torch.Tensor | None = None
+    entropy: torch.Tensor | None = None
 
 
 def read_labels(group: PackedGroup, vocab_size: int) -> dict[int, torch.Tensor]:
@@ -65,17 +69,21 @@ def group_outputs(
     autocast = torch.is_autocast_enabled(device_type)
     hidden = hidden.to(torch.get_autocast_dtype(device_type) if autocast else head.weight.dtype)
     hidden = hidden.to(head.weight.device)
-    askers = {
-        k: [place for place, asks in wanted if asks.top_k == k] for k in {a.top_k for _, a in wanted} - {0}
-    }
-    likeliest = {k: _likeliest(group, askers[k], k, hidden, head) for k in sorted(askers)}
-    labelled = [_labelled(group.rows[place], ids) for place, ids in labels.items()]
-    scores = iter(_score([*labelled, *likeliest.values()], hidden, head))
+    askers: dict[tuple[int, float], list[int]] = {}
+    for place, asks in wanted:
+        if asks.top_k:
+            askers.setdefault((asks.top_k, temperature_of(group.requests[place])), []).append(place)
+    likeliest = [_likeliest(group, places, hidden, head) for places in askers.values()]
+    labelled = [_labelled(group, place, ids) for place, ids in labels.items()]
+    spreads = {place: _no_tokens(group, place) for place, asks in wanted if asks.entropy}
+    scores = iter(_score(labelled + likeliest, list(spreads.values()), hidden, head))
     for place, ids in labels.items():
         fields[place]["target_logprobs"] = next(scores).view(ids.shape)
-    for k, choice in likeliest.items():
-        for place, top in zip(askers[k], _top_k(group, askers[k], choice, next(scores)), strict=True):
+    for places, choice in zip(askers.values(), likeliest, strict=True):
+        for place, top in zip(places, _top_k(group, places, choice, next(scores)), strict=True):
             fields[place]["top_k"] = top
+    for place in spreads:
+        fields[place]["entropy"] = next(scores)
     for place, states in _gathered(group, hidden, [place for place, asks in wanted if asks.logits]):
         fields[place]["logits"] = head.logits(states)
     return [Output(**values) for values in fields]
@@ -95,34 +103,66 @@ def _pieces(joined: torch.Tensor, like: list[torch.Tensor]) -> tuple[torch.Tenso
 
 
 class _Choice(NamedTuple):
-    """Tokens to score. rows: [n] packed rows, on the host. tokens: [n, m]."""
+    """Tokens to score at one temperature. rows: [n] packed rows, on the host. tokens: [n, m]."""
 
     rows: torch.Tensor
+    temperature: float
     tokens: torch.Tensor
 
 
-def _labelled(rows: torch.Tensor, ids: torch.Tensor) -> _Choice:
+def _labelled(group: PackedGroup, place: int, ids: torch.Tensor) -> _Choice:
+    rows = group.rows[place]
     tokens = ids.reshape(len(rows), -1)
     # Ignored positions all point at row 0, so that a prompt is not projected for nothing.
-    return _Choice(torch.where((tokens >= 0).any(dim=1), rows, 0), tokens)
+    return _Choice(
+        torch.where((tokens >= 0).any(dim=1), rows, 0), temperature_of(group.requests[place]), tokens
+    )
 
 
-def _likeliest(group: PackedGroup, places: list[int], k: int, hidden: torch.Tensor, head: Head) -> _Choice:
+def _likeliest(group: PackedGroup, places: list[int], hidden: torch.Tensor, head: Head) -> _Choice:
+    """For requests that agree on k and on the temperature."""
+    k, temperature = group._outputs[places[0]].top_k, temperature_of(group.requests[places[0]])
     rows = torch.cat([group.rows[place] for place in places]).unique()
-    return _Choice(rows, head.top_tokens(hidden[upload(rows, hidden.device)], k))
+    return _Choice(rows, temperature, head.top_tokens(hidden[upload(rows, hidden.device)], k))
 
 
-def _score(choices: list[_Choice], hidden: torch.Tensor, head: Head) -> tuple[torch.Tensor, ...]:
-    """Each choice's log-probabilities, flat. One pass for all: a pass costs a gradient of the weight."""
-    if not choices:
-        return ()
-    device = hidden.device
-    distinct, places = torch.cat([choice.rows for choice in choices]).unique(return_inverse=True)
-    widths = torch.cat([torch.full_like(choice.rows, choice.tokens.shape[1]) for choice in choices])
-    tokens = torch.cat([choice.tokens.reshape(-1).to(device, non_blocking=True) for choice in choices])
-    owners = upload(places, device).repeat_interleave(upload(widths, device), output_size=len(tokens))
-    logprobs = head.logprobs(hidden[upload(distinct, device)], owners, tokens)
-    return _pieces(logprobs, [choice.tokens for choice in choices])
+def _no_tokens(group: PackedGroup, place: int) -> _Choice:
+    rows = group.rows[place]
+    return _Choice(rows, temperature_of(group.requests[place]), rows.new_empty(len(rows), 0))
+
+
+def _score(
+    choices: list[_Choice], spreads: list[_Choice], hidden: torch.Tensor, head: Head
+) -> list[torch.Tensor]:
+    """The log-probabilities of each of `choices`, flat, and then the entropies at each of `spreads`.
+
+    One pass for all: a pass costs a gradient of the weight.
+    """
+    every, device = choices + spreads, hidden.device
+    if not every:
+        return []
+    distributions, numbers = _distributions(every, len(hidden), device)
+    widths = torch.cat([torch.full_like(choice.rows, choice.tokens.shape[1]) for choice in every])
+    tokens = torch.cat([choice.tokens.reshape(-1).to(device, non_blocking=True) for choice in every])
+    owners = numbers.repeat_interleave(upload(widths, device), output_size=len(tokens))
+    logprobs, entropies = head.score(hidden, distributions, Pairs(owners, tokens), entropy=bool(spreads))
+    scores = list(_pieces(logprobs, [choice.tokens for choice in choices]))
+    if entropies is not None:
+        rows = [spread.rows for spread in spreads]
+        scores += _pieces(entropies[numbers[-sum(map(len, rows)) :]], rows)
+    return scores
+
+
+def _distributions(
+    choices: list[_Choice], packed_tokens: int, device: torch.device
+) -> tuple[Distributions, torch.Tensor]:
+    """The distinct combinations of a row and a temperature, and which of them each chosen row is."""
+    temperatures, kinds = np.unique([choice.temperature for choice in choices], return_inverse=True)
+    keys = [choice.rows.numpy() + kind * packed_tokens for choice, kind in zip(choices, kinds, strict=True)]
+    distinct, numbers = np.unique(np.concatenate(keys), return_inverse=True)
+    kinds, sources = np.divmod(distinct, packed_tokens)
+    distributions = Distributions(upload(sources, device), upload(temperatures[kinds], device))
+    return distributions, upload(numbers, device)
 
 
 def _top_k(group: PackedGroup, places: list[int], choice: _Choice, scores: torch.Tensor) -> list[TopK]:

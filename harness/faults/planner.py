@@ -100,6 +100,24 @@ FAULTS = (
         ],
     ),
     Fault(
+        "entropy-alone-inactive",
+        "planner.entropy-counted",
+        "fitted",
+        "A request that asks for entropy alone is taken to be inactive.",
+        [Patch("planner/accounting.py", "        or wants_entropy(request)\n", "")],
+    ),
+    Fault(
+        "temperatures-sorted-apart",
+        "planner.temperature-free",
+        "fitted",
+        "Rows are sorted by temperature first, so that shared prefixes are no longer neighbours.",
+        [
+            Patch(
+                "planner/ordering.py", 'key=attrgetter("key")', 'key=attrgetter("request.temperature", "key")'
+            )
+        ],
+    ),
+    Fault(
         "checkpoints-share-a-group",
         "planner.accounting-matches-oracle",
         "fitted",

@@ -162,6 +162,7 @@ class OurPlanner:
         self._code = _accelerated(package)
         self._pricing = backend
         features = {"waves": True, "lower-bound": True, "art-pricing": backend == "art"}
+        features["sampling"] = hasattr(self._code.Request, "entropy")
         features["ranks"] = torch.distributed.is_available() and torch.distributed.is_gloo_available()
         self.features = frozenset(name for name, present in features.items() if present)
 

@@ -22,7 +22,9 @@ def request_fields(row: Row, setup: Setup) -> dict[str, Any]:
     if row.labels > 1:
         labels = np.repeat(labels[:, None], row.labels, axis=1)
     inherits = setup.ambient == ("no_grad" if row.no_grad else "grad")
-    return {
+    # Only when they are used, since a planner without the feature "sampling" takes no such arguments.
+    sampling = {"temperature": row.temperature, "entropy": row.entropy}
+    return (sampling if row.entropy or row.temperature != 1 else {}) | {
         "input_tokens": torch.from_numpy(tokens),
         "target_tokens": torch.from_numpy(labels) if row.labels else None,
         "top_k": row.top_k,

@@ -1,12 +1,14 @@
 """Laws about counting tokens and bytes."""
 
+from dataclasses import replace
+
 from ...reference import account
 from ..expect import expect_equal
 from ..law import law
 from .cases import Mix
 from .protocol import PlannerSubject, Refused
-from .run import call_budget, run_waves, taught, try_admit, wave_budget
-from .strategies import idle_waves, mixes
+from .run import active_split, call_budget, run_waves, taught, try_admit, wave_budget
+from .strategies import idle_waves, mixes, sampled_calls
 
 
 @law(
@@ -32,6 +34,35 @@ def accounting_matches_oracle(subject: PlannerSubject, mix: Mix) -> None:
         if placed.parents is not None:
             parents = [-1, *placed.rows[:-1]]
             expect_equal(f"packed parents of request {index}", expected=parents, actual=list(placed.parents))
+
+
+@law(
+    "planner.entropy-counted",
+    "Entropy makes a request active, and takes 4 bytes a token.",
+    Mix,
+    sampled_calls,
+    needs=["sampling"],
+)
+def entropy_counted(subject: PlannerSubject, mix: Mix) -> None:
+    accounting_matches_oracle(subject, mix)
+
+
+@law(
+    "planner.temperature-free",
+    "Temperatures change neither what is shared, nor a price, nor a split.",
+    Mix,
+    sampled_calls,
+    needs=["sampling"],
+)
+def temperature_free(subject: PlannerSubject, mix: Mix) -> None:
+    planner, plain = taught(subject, mix), [replace(row, temperature=1.0) for row in mix.rows]
+    expect_equal("groups", expected=planner.plan(plain).groups, actual=planner.plan(mix.rows).groups)
+    expect_equal("price", expected=planner.price(plain), actual=planner.price(mix.rows))
+    available_bytes = call_budget(planner, mix, plain)
+    before, after = (
+        active_split(try_admit(planner, rows, available_bytes), plain) for rows in (plain, mix.rows)
+    )
+    expect_equal(f"chunks within {available_bytes} bytes", expected=before, actual=after)
 
 
 @law(

@@ -37,6 +37,7 @@ class Setup:
             )
             require(row.top_k is None or 1 <= row.top_k <= self.model.vocab_size, "top_k must be in 1..V")
             require(row.checkpoint in (None, *CHECKPOINTS), f"a checkpoint must be one of {CHECKPOINTS}")
+            require(1e-6 <= row.temperature <= 1e6, "a temperature must be from 1e-6 to 1e6")
 
     def __str__(self) -> str:
         m = self.model
@@ -52,6 +53,7 @@ def show(rows: Sequence[Row]) -> str:
             row.kind or "inactive",
             "no_grad" * row.no_grad,
             f"on {row.checkpoint}" * bool(row.checkpoint),
+            f"temperature {row.temperature}" * (row.temperature != 1),
         ]
         return f"{tokens} ({', '.join(filter(None, notes))})"
 

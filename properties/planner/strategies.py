@@ -35,6 +35,7 @@ _ALL_OUTPUTS = [
 ]
 _OUTPUTS = st.sampled_from(_SINGLE_OUTPUTS * 5 + _ALL_OUTPUTS)
 _CHECKPOINTS = st.sampled_from([None, "a", "b"])
+_TEMPERATURES = st.sampled_from([1.0, 0.7, 0.7, 2.0, 1e-6, 1e6])
 _TOKENS = st.sampled_from([1, 2, 3, 0])
 # Powers of two and their neighbours are where implementations keep their thresholds.
 _LENGTHS = st.sampled_from([1, 2, 3, 1, 2, 4, 5, 7, 8, 9, 16, 17, 31, 63, 64, 127])
@@ -195,6 +196,24 @@ def idle_waves(draw: st.DrawFn, scope: Scope) -> Mix:
         budget = replace(mix.budget or Budget(), width=100)
         return replace(mix, lessons=(lesson,), rows=rows, budget=budget, repeats=count, item_size=1)
     return mix
+
+
+@st.composite
+def sampled_calls(draw: st.DrawFn, scope: Scope) -> Mix:
+    """Rows at several temperatures. Some ask for entropy too, and some for nothing else.
+
+    Only laws that need the feature "sampling" draw from here, since other planners have no such fields.
+    """
+
+    def sampled(row: Row) -> Row:
+        bare = Row(row.tokens, no_grad=row.no_grad, checkpoint=row.checkpoint)
+        row = draw(st.sampled_from([row, replace(row, entropy=True), replace(bare, entropy=True)]))
+        return replace(row, temperature=draw(_TEMPERATURES))
+
+    mix = draw(_splitting_mixes(scope))
+    rows = tuple(map(sampled, mix.rows))
+    lessons = (*mix.lessons, _lesson(draw, mix.setup.model, rows, splitting=True))
+    return replace(mix, lessons=lessons, rows=rows, idle=draw(_ANY_IDLE), budget=draw(_BUDGETS))
 
 
 def _with_setup(mix: Mix, **changes: bool) -> Mix:

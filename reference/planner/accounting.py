@@ -25,10 +25,12 @@ class Row:
     hidden_states: bool = False
     no_grad: bool = False
     checkpoint: str | None = None
+    temperature: float = 1.0
+    entropy: bool = False
 
     @property
     def active(self) -> bool:
-        return self.labels > 0 or self.top_k is not None or self.logits or self.hidden_states
+        return self.labels > 0 or self.top_k is not None or self.logits or self.hidden_states or self.entropy
 
     @property
     def kind(self) -> str:
@@ -38,6 +40,7 @@ class Row:
             f"topk:{self.top_k}": self.top_k is not None,
             "logits": self.logits,
             "hidden": self.hidden_states,
+            "entropy": self.entropy,
         }
         return "+".join(name for name, applies in parts.items() if applies)
 
@@ -59,7 +62,7 @@ class Account(NamedTuple):
 
 
 def output_bytes(model: Model, row: Row) -> int:
-    per_token = 4 * row.labels + 12 * (row.top_k or 0)
+    per_token = 4 * row.labels + 12 * (row.top_k or 0) + 4 * row.entropy
     per_token += model.vocab_size * model.dtype_bytes if row.logits else 0
     per_token += model.hidden_size * model.dtype_bytes if row.hidden_states else 0
     return len(row.tokens) * per_token

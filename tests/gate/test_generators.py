@@ -59,6 +59,7 @@ def test_a_seed_fixes_the_cases_even_under_ci(monkeypatch):
         ("tree.unspoken-phrase-inert", "torch", {"unspoken phrase": 0.3}),
         ("planner.inactive-split-free", "art", {"split": 0.3, "refusal": 0.1}),
         ("planner.inactive-split-free", "fitted", {"split": 0.3, "refusal": 0.1}),
+        ("planner.temperature-free", "fitted", {"split": 0.3}),
         ("planner.inactive-wave-free", "fitted", {"wave of several items": 0.3}),
         ("planner.all-active-identical", "art", {"untrusted after observing": 0.1}),
         ("planner.ranks-agree", "fitted", {"rank that ran out": 0.1, "refusal": 0.1}),
@@ -99,6 +100,17 @@ def test_vocabulary_sizes_can_be_forced():
     assert {0, 32_767, 32_768, 51_864} <= {
         token for phrases in lists for phrase in phrases for token in phrase
     }
+
+
+def test_sampled_calls_hold_entropy_alone_and_one_prefix_at_two_temperatures():
+    mixes = examples("planner.entropy-counted", 60)
+    assert share(mixes, lambda mix: any(row.kind == "entropy" for row in mix.rows)) > 0.3
+    assert share(mixes, lambda mix: any(row.kind.endswith("+entropy") for row in mix.rows)) > 0.3
+
+    def shared(mix):
+        return len({(r.tokens[0], r.temperature) for r in mix.rows}) > len({r.tokens[0] for r in mix.rows})
+
+    assert share(mixes, shared) > 0.3
 
 
 def test_mixes_cover_outputs_modes_and_layouts():

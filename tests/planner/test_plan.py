@@ -58,6 +58,12 @@ def test_output_bytes_and_token_counts(shape):
     assert (plan.request_count, plan.packed_tokens, plan.active_tokens, plan.logical_tokens) == (3, 3, 5, 55)
 
 
+def test_entropy_alone_is_active_and_temperatures_share_a_prefix(shape):
+    requests = [Request([1, 2, last], entropy=True, temperature=last) for last in (1, 2)]
+    plan = Planner(shape).plan([*requests, Request([1] * 9, temperature=0.7)])
+    assert (plan.packed_tokens, plan.active_tokens, plan.output_bytes) == (4, 6, 24)
+
+
 def test_grad_mode_follows_torch_unless_the_request_says(shape):
     requests = [Request([1], logits=True), Request([2], logits=True, no_grad=False)]
     with torch.no_grad():
@@ -124,6 +130,11 @@ def test_a_call_with_nothing_active_costs_and_teaches_nothing(shape, pricing, re
         (Request([1, 2], torch.ones(2, 0, dtype=torch.long)), r"target_tokens has shape \(2, 0\)"),
         (Request([1], [0.5]), "target_tokens must hold integers"),
         (Request([1], [1], checkpoint=3), "checkpoint must be a string"),
+        (Request([1], [1], temperature=0), "temperature must be from 1e-06 to 1e.06, got 0.0"),
+        (Request([1], [1], temperature=float("nan")), "temperature must be from"),
+        (Request([1], [1], temperature=float("inf")), "temperature must be from"),
+        (Request([1], [1], temperature=None), "temperature must be a number"),
+        (Request([1], [1], temperature=True), "temperature must be a number"),
         ([1, 2], "expected a Request"),
         (Request(torch.ones(1, dtype=torch.long).expand(MAX_ACTIVE_TOKENS), logits=True), "the call passes"),
     ],

@@ -43,7 +43,7 @@ def draw_mix():
     """Draws requests that share prefixes, over every output and grad mode; the first needs gradients."""
 
     def draw(seed, count=7, longest=9, checkpoints=(None,), device="cpu"):
-        rng = random.Random(seed)
+        rng, sampling = random.Random(seed), random.Random(f"sampling {seed}")
         rows, requests = [[]], []
         for index in range(count):
             base = rng.choice(rows)
@@ -63,6 +63,8 @@ def draw_mix():
                     hidden_states=rng.random() < 0.3,
                     no_grad=index > 0 and rng.random() < 0.3,
                     checkpoint=rng.choice(checkpoints) if index else None,
+                    temperature=sampling.choice((1.0, 1.0, 0.7, 2.5)),
+                    entropy=sampling.random() < 0.3,
                 )
             )
         return requests

@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 import torch
 
-from bystander.accelerated import Output, PackedModel, Planner, Request, TopK
+from bystander.accelerated import ModelShape, Output, PackedModel, Planner, Request, TopK
 from bystander.accelerated.training import head
+from bystander.accelerated.training.head import Head
+from bystander.accelerated.training.outputs import group_outputs
 
 # Both sides do the same float32 arithmetic in another order. A sum of n terms is then off by at most
 # n * eps of its scale, and errors add along the path: a layer's sums span 32 + 16 + 64 + 32 + 32 + 48 = 224
@@ -39,7 +41,7 @@ def run_alone(model, request):
     with torch.set_grad_enabled(not request.no_grad):
         result = model(input_ids=request.input_tokens[None], output_hidden_states=True, use_cache=False)
         logits, labels, targets = result.logits[0], request.target_tokens, None
-        logprobs = logits.float().log_softmax(dim=-1)
+        logprobs = (logits.float() / request.temperature).log_softmax(dim=-1)
         if labels is not None:
             targets = logprobs.gather(1, labels.clamp(min=0).view(len(labels), -1)).view(labels.shape)
             targets = targets * (labels != -100)
@@ -48,6 +50,7 @@ def run_alone(model, request):
             top_k=TopK(*logprobs.topk(request.top_k)) if request.top_k else None,
             logits=logits if request.logits else None,
             hidden_states=result.hidden_states[-1][0] if request.hidden_states else None,
+            entropy=-(logprobs.exp() * logprobs).sum(dim=-1) if request.entropy else None,
         )
 
 
@@ -60,6 +63,7 @@ def tensors(outputs):
             *(output.top_k or (None, None)),
             output.logits,
             output.hidden_states,
+            output.entropy,
         )
     ]
 
@@ -144,7 +148,7 @@ def test_inactive_requests_change_no_bit_and_get_empty_outputs(make_model, draw_
     planner = Planner(packed.shape)
     idle = Request(torch.full((5000,), 10**9), checkpoint="never loaded")
     first, *rest, last = packed(planner.plan([idle, *requests, idle]))
-    assert tensors([first, last]) == [None] * 10
+    assert tensors([first, last]) == [None] * 12
     for ours, theirs in zip(tensors(rest), tensors(packed(planner.plan(requests))), strict=True):
         assert_close(ours, theirs, tolerance=0)
 
@@ -175,6 +179,27 @@ def test_lists_arrays_and_a_top_k_of_the_whole_vocabulary(make_model):
     assert torch.equal(first.target_logprobs, second.target_logprobs)
     assert torch.equal(first.top_k.tokens.sort().values, torch.arange(300).expand(2, -1))
     assert_close(first.top_k.logprobs.exp().sum(dim=1).detach(), torch.ones(2))
+
+
+def test_one_prefix_at_more_temperatures_than_the_pack_has_rows(make_model):
+    model, tokens = make_model("phi"), torch.tensor([5, 1, 7])
+    requests = [Request(tokens, tokens, top_k=2, temperature=0.5 + n / 4, entropy=True) for n in range(5)]
+    plan = Planner((packed := PackedModel(model)).shape).plan(requests)
+    assert plan.packed_tokens == 3
+    assert_same(model, packed(plan), [run_alone(model, request) for request in requests])
+
+
+def test_entropy_at_the_ends_of_the_temperature_range_and_with_banned_tokens(make_model):
+    model = make_model("phi")
+    model.lm_head.bias.data[:200] = -torch.inf
+    layer = Head(model.lm_head.weight, model.lm_head.bias, 1, None, 2)
+    requests = [Request([1, 2], entropy=True, temperature=temperature) for temperature in (1e-6, 1e6)]
+    (group,) = Planner(ModelShape(32, 2, 300, 4)).plan(requests).groups
+    greedy, uniform = group_outputs(group, {}, torch.randn(2, 32), layer)
+    assert greedy.entropy.tolist() == [0, 0]
+    assert_close(uniform.entropy.detach(), torch.tensor([100.0, 100.0]).log())
+    (greedy.entropy + uniform.entropy).sum().backward()
+    assert model.lm_head.weight.grad.isfinite().all()
 
 
 def test_an_output_may_be_changed_in_place(make_model):

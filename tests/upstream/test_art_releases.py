@@ -113,6 +113,8 @@ def test_the_gate_finds_what_is_broken_and_clears_the_rest(report, subject, vers
     assert {name for name, result in results.items() if result["status"] != "held"} == {
         *BROKEN[version],
         "ranks-agree",
+        "entropy-counted",
+        "temperature-free",
     }
     assert any("injected" in note for note in found["subjects"][0]["notes"])
 
