@@ -66,7 +66,7 @@ def _advance(workload: Workload, rows: int, detail: str = "", **targets: Any) ->
 
 def _boost(workload: Workload, rows: int) -> Iterator[Row]:
     arena, batch = workload.ours, workload.batch(rows)
-    for dtype, target in [(torch.float32, 1.3), (torch.bfloat16, None)]:
+    for dtype, target in [(torch.float32, 1.3), (torch.bfloat16, 1.5)]:
         logits = torch.randn(rows, arena.vocab_size, device=arena.device, dtype=dtype)
         expected = (logits + arena.advance(*batch)[0]).to(dtype)
         require_same("boost_", arena.boost_(logits, *batch), expected)

@@ -4,11 +4,11 @@ import torch
 import triton
 from torch import Tensor
 
+from ..launching import Launcher
 from .kernels.advance import advance_kernel
 from .kernels.boost import boost_kernel
 from .kernels.common import ALIGN
 from .kernels.eos import eos_kernel
-from .kernels.launcher import Launcher
 from .kernels.step import step_kernel
 from .records import Tables
 
@@ -17,7 +17,7 @@ INTERPRETED = not isinstance(advance_kernel, triton.JITFunction)
 # Sizes were tuned on an H100 with the arena_gpu benchmark's workload.
 _ALIGN: int = ALIGN.value
 _ADVANCE_TILE = 1024
-_BOOST_SPAN = 4096
+_BOOST_SPAN = 8192  # Few enough programs that a large batch is resident at once, and waits for arcs once.
 _MAX_INDEXED_VOCAB_SIZE = 4096
 _STEP_ROWS = 64 if INTERPRETED else 1  # The interpreter's time goes by the program, whatever its size.
 
@@ -25,7 +25,10 @@ _ADVANCE = {
     indexed: Launcher(advance_kernel, 4, INDEXED=indexed, TILE=_ADVANCE_TILE, HEAD=4, ARCS=128, LOOP_ARCS=512)
     for indexed in (False, True)
 }
-_BOOST = {unit: Launcher(boost_kernel, 8, CONTIGUOUS=unit, BLOCK=2048, ARCS=256) for unit in (False, True)}
+_BOOST = {
+    unit: Launcher(boost_kernel, 4, CONTIGUOUS=unit, SPAN=_BOOST_SPAN, BLOCK=2048, ARCS=256)
+    for unit in (False, True)
+}
 _EOS = {in_place: Launcher(eos_kernel, 4, IN_PLACE=in_place, LANES=128) for in_place in (False, True)}
 _STEP = Launcher(step_kernel, 1, ROWS=_STEP_ROWS, WAYS=64)
 
@@ -52,9 +55,7 @@ def boost_(
     tensors, sizes = _batch(logits, claims, tables, vocab_size, states, model_ids)
     row_stride, column_stride = logits.stride()
     skipped = -1 if eos_id is None else eos_id
-    _BOOST[column_stride == 1](
-        rows, tiles, tensors, (*sizes, _BOOST_SPAN, row_stride, column_stride, skipped)
-    )
+    _BOOST[column_stride == 1](rows, tiles, tensors, (*sizes, row_stride, column_stride, skipped))
     if eos_id is not None:
         _EOS[True](rows, 1, tensors, (*sizes, row_stride, eos_id * column_stride))
     torch.autograd.graph.increment_version(logits)

@@ -86,6 +86,6 @@ FAULTS = (
         "arena.fused-matches-dense",
         "cuda",
         "The compiler may fuse the scaling by alpha into the addition.",
-        [Patch("arena/kernels/launcher.py", '"enable_fp_fusion": False', '"enable_fp_fusion": True')],
+        [Patch("launching.py", '"enable_fp_fusion": False', '"enable_fp_fusion": True')],
     ),
 )

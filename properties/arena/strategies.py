@@ -26,7 +26,7 @@ from .cases import (
 
 # Hypothesis shrinks towards the first entry of each of these, and repeats stand for weights.
 _VOCAB_SIZES = st.sampled_from([5, 2, 3, 4, 6, 1, 8, 5, 3, 33, 150, 160, 1025, 2080])
-_FRUGAL_VOCAB_SIZES = st.sampled_from([5, 150, 160, 3, 150, 4100, 1, 160, 1025, 150, 2080])
+_FRUGAL_VOCAB_SIZES = st.sampled_from([5, 150, 160, 3, 150, 8200, 1, 160, 1025, 150, 2080])
 _ALPHAS = st.sampled_from([1.0, -1.0, 0.3, 2.5, -0.7, 1.0, 1.7, 0.0, 1e-3, 3e38])
 _SCORES = st.sampled_from([1.0, 3.0, 0.5, 2.2, 5.0, 0.0, -1.0, 0.1, -0.25])
 _SCALINGS = st.sampled_from([2.0, 1.0, 1.3, 0.25, 0.0])

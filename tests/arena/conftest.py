@@ -81,7 +81,7 @@ def _check_bounds(monkeypatch):
     """The interpreter follows any pointer in silence. Make it raise for one outside the kernel's tensors."""
     from triton.runtime import interpreter
 
-    from bystander.accelerated.arena.kernels.launcher import Launcher
+    from bystander.accelerated.launching import Launcher
 
     native, launch, extents = interpreter._interpreter, Launcher.__call__, []
 

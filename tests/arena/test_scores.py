@@ -80,11 +80,12 @@ def test_nodes_with_hundreds_of_children(bench, stride):
     )
 
 
-def test_a_large_odd_vocabulary_is_written_to_both_ends(bench):
+@pytest.mark.parametrize("eos_id", [None, 8200])
+def test_a_large_odd_vocabulary_is_written_to_both_ends(bench, eos_id):
     vocab_size = 9_001
     edges = [0, 1, 2047, 2048, 4095, 4096, 8191, 8192, vocab_size - 2, vocab_size - 1]
     phrases = [[token, 5] for token in edges] + [[0, token, 7] for token in edges[::2]]
-    bench.assert_matches_oracle(phrases, vocab_size, [[0], [], [1]], alpha=-1.5)
+    bench.assert_matches_oracle(phrases, vocab_size, [[0], [], [1]], alpha=-1.5, eos_id=eos_id)
 
 
 @pytest.mark.parametrize("eos_id", [None, 2])

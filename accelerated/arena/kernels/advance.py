@@ -14,6 +14,7 @@ with INDEXED, which needs a vocabulary that is a multiple of ALIGN, they are gat
 import triton
 import triton.language as tl
 
+from ...launching import kernel
 from .common import (
     ALIGN,
     ALPHA,
@@ -32,7 +33,6 @@ from .common import (
     UNK_SCORE,
     WEIGHT,
     arcs_near,
-    kernel,
     open_row,
 )
 

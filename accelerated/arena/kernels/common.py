@@ -3,10 +3,6 @@
 # ruff: noqa: ANN001, ANN201
 # pyright: reportCallIssue=false, reportOperatorIssue=false
 
-import inspect
-from collections.abc import Callable
-from typing import Any
-
 import triton
 import triton.language as tl
 
@@ -38,14 +34,7 @@ ARC_WORDS = tl.constexpr(records.ARC_WORDS)
 # odd vocabulary, tiles that started at round columns could not use wide stores.
 ALIGN = tl.constexpr(32)
 
-
-def kernel(function: Callable[..., None]) -> Any:
-    """`triton.jit` for an entry point whose code depends on its constants and pointer types alone.
-
-    By default Triton also specialises on values and alignments, which a cached launch would not notice.
-    """
-    parameters = [name for name in inspect.signature(function).parameters if not name.isupper()]
-    return triton.jit(function, do_not_specialize=parameters, do_not_specialize_on_alignment=parameters)
+_INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
 
 
 @triton.jit
@@ -103,7 +92,7 @@ def look_up(p_states, p_arcs, nodes, tokens, active, unk_scores, WAYS: tl.conste
 @triton.jit
 def add_rounded(logits, scores):
     """`logits + scores` in float32, rounded once to the type of `logits`."""
-    if logits.dtype == tl.bfloat16:
+    if _INTERPRETED and logits.dtype == tl.bfloat16:
         # By hand, because the interpreter's own conversion does not round to nearest even.
         total = (logits.to(tl.int16, bitcast=True).to(tl.int32) << 16).to(tl.float32, bitcast=True) + scores
         bits = total.to(tl.int32, bitcast=True)

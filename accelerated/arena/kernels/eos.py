@@ -9,6 +9,7 @@ It is a kernel of its own because NeMo's rule needs the largest score of the who
 import triton
 import triton.language as tl
 
+from ...launching import kernel
 from ..records import EosRule
 from .common import (
     ALPHA,
@@ -24,7 +25,6 @@ from .common import (
     UNK_SCORE,
     WEIGHT,
     add_rounded,
-    kernel,
     look_up,
     open_row,
 )

@@ -5,7 +5,8 @@
 
 import triton.language as tl
 
-from .common import kernel, look_up, open_row
+from ...launching import kernel
+from .common import look_up, open_row
 
 
 @kernel
