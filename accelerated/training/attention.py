@@ -134,11 +134,21 @@ def _flex(
     scale: float,
     softcap: float | None,
 ) -> torch.Tensor:
+    """Each key head is a batch entry, and is repeated with a stride of 0 for the query heads that share it.
+
+    Flex attention's own grouping gives one program a key block's gradient for all those heads. Every
+    completion sees the prompt's keys, so those few programs would run on long after the rest.
+    """
+    key_heads, sharers = key.shape[1], query.shape[1] // key.shape[1]
+
     def padded(part: torch.Tensor) -> torch.Tensor:
+        """[key heads, sharers, padded rows, size]"""
         _, heads, rows, size = part.shape
-        whole = part.new_zeros(1, tree.padded_length, heads, max(size, _MIN_FLEX_HEAD_SIZE))
-        whole[:, :rows, :, :size] = part.transpose(1, 2)
-        return whole.transpose(1, 2)
+        whole = part.new_zeros(tree.padded_length, heads, max(size, _MIN_FLEX_HEAD_SIZE))
+        whole[:rows, :, :size] = part.squeeze(0).transpose(0, 1)
+        whole = whole.unflatten(1, (key_heads, -1)).permute(1, 2, 0, 3).expand(-1, sharers, -1, -1)
+        torch._dynamo.mark_static(whole, [0, 1, 3])
+        return whole
 
     kernel = _kernel(scale, softcap)
     # Lengths are symbolic, even one that happens to equal a head count; the scale and cap must be constants.
@@ -149,7 +159,7 @@ def _flex(
         shapes.patch(use_duck_shape=False),
     ):
         output = kernel(padded(query), padded(key), padded(value), tree.block_mask(window))
-    return output[:, :, : tree.length, : value.shape[-1]]
+    return output.flatten(0, 1)[None, :, : tree.length, : value.shape[-1]]
 
 
 @cache
@@ -159,7 +169,10 @@ def _kernel(scale: float, softcap: float | None) -> Callable[..., torch.Tensor]:
 
     def attend(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: Any) -> Any:
         score_mod = None if softcap is None else capped
-        return flex_attention(query, key, value, score_mod, mask, scale=scale, enable_gqa=True)
+        # Lengths are whole blocks, which the compiler cannot tell from a symbol.
+        return flex_attention(
+            query, key, value, score_mod, mask, scale=scale, kernel_options={"IS_DIVISIBLE": True}
+        )
 
     # Uncompiled flex attention is quadratic in memory; `fullgraph` makes falling back to it an error.
     return torch.compile(attend, dynamic=True, fullgraph=True)
