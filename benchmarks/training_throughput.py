@@ -127,7 +127,7 @@ def suite() -> Iterator[Row]:
         timed(model, ours, groups)
         ours_rate, ours_score = rate(ours)
         for name, score_of, target in (
-            ("its own loss", _own_head, 1.8),
+            ("its own loss", _own_head, 2.4),
             ("our sliced head", _sliced_head, None),
         ):
             size = largest_batch(model, score_of, groups)

@@ -4,8 +4,10 @@ Slicing the vocabulary and not the rows keeps the workspace in proportion to the
 planner can learn, and writes each row of the weight's gradient once.
 """
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import torch
@@ -45,7 +47,10 @@ class Head:
         logits = linear(hidden, weight.to(hidden.dtype), None if bias is None else bias.to(hidden.dtype))
         if self.scale != 1:
             logits.mul_(self.scale)
-        return logits if self.softcap is None else self.softcap * logits.div_(self.softcap).tanh_()
+        if self.softcap is None:
+            return logits
+        tangents = logits.div_(self.softcap).tanh_()
+        return tangents * self.softcap if tangents.requires_grad else tangents.mul_(self.softcap)
 
     def blocks(self, rows: int) -> Iterator[slice]:
         """One block, unless a shared prefix is scored at so many temperatures that it outgrows the pack."""
@@ -71,7 +76,7 @@ class Head:
         """[rows, k]: the likeliest tokens of each row at any temperature, in no order."""
         values = hidden.new_empty(len(hidden), 0)
         tokens = torch.empty_like(values, dtype=torch.int64)
-        for part in self.slices(len(hidden), softmax.WORKSPACE_WIDTHS):
+        for part in self.slices(len(hidden), softmax.workspace_widths(hidden.dtype)):
             new_values, new_tokens = self.logits(hidden, part).topk(
                 min(k, part.stop - part.start), sorted=False
             )
@@ -85,6 +90,12 @@ def _cut(size: int, step: int) -> Iterator[slice]:
 
 
 def _backend(hidden: Tensor) -> Any:
+    """The kernels on a GPU and in Triton's interpreter, and plain Torch elsewhere and for float64."""
+    interpreted = os.environ.get("TRITON_INTERPRET") == "1"
+    if (hidden.is_cuda or interpreted) and hidden.dtype != torch.float64 and find_spec("triton"):
+        from . import softmax_kernels  # Triton is optional, and slow to load.
+
+        return softmax_kernels
     return softmax
 
 
@@ -111,7 +122,7 @@ class _Scores(torch.autograd.Function):
         for block in head.blocks(len(sources)):
             states, local = hidden[sources[block]], Pairs(pairs.rows - block.start, pairs.tokens)
             block_sums, block_inverses = Sums(*sums[:, block]), inverses[block]
-            for part in head.slices(len(states), backend.WORKSPACE_WIDTHS):
+            for part in head.slices(len(states), backend.workspace_widths(hidden.dtype)):
                 logits = head.logits(states, part)
                 backend.fold_(block_sums, logits, block_inverses, entropy)
                 backend.pick_(picked, logits, part.start, local)
@@ -141,7 +152,7 @@ class _Scores(torch.autograd.Function):
         for block in head.blocks(len(sources)):
             states, local = hidden[sources[block]], Pairs(rows - block.start, tokens)
             d_states, block_slopes = torch.zeros_like(states, dtype=sums.dtype), Slopes(*slopes[:, block])
-            for part in head.slices(len(states), backend.WORKSPACE_WIDTHS):
+            for part in head.slices(len(states), backend.workspace_widths(hidden.dtype)):
                 d_logits = head.logits(states, part)
                 backend.differentiate_(d_logits, block_slopes, head.softcap, entropy)
                 backend.place_(d_picked, d_logits, part.start, local)
@@ -178,5 +189,7 @@ def _add_product_(total: Tensor, left: Tensor, right: Tensor) -> None:
     """total += left @ right, where `total` may be wider."""
     if total.dtype == left.dtype:
         total.addmm_(left, right)
+    elif total.is_cuda and total.dtype == torch.float32:
+        torch.addmm(total, left, right, out_dtype=total.dtype, out=total)
     else:
         total += left @ right

@@ -9,8 +9,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-# Logits held at once for each packed token, in hidden sizes. At 3 the head needs less than a layer does.
-WORKSPACE_WIDTHS = 3
 # exp gives 0 here even in float64. Without a floor, a logit of -inf would add 0 * -inf to the entropy.
 LEAST_EXPONENT = -1000.0
 
@@ -37,6 +35,11 @@ class Pairs(NamedTuple):
 
     rows: Tensor
     tokens: Tensor
+
+
+def workspace_widths(dtype: torch.dtype) -> int:
+    """Logits held at once for each packed token, in hidden sizes. At 3 the head needs less than a layer."""
+    return 3
 
 
 def fold_(sums: Sums, logits: Tensor, inverse_temperatures: Tensor, entropy: bool) -> None:
