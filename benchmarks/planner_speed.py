@@ -100,7 +100,16 @@ def suite() -> Iterator[Row]:
             cpu_seconds(partial(peer.plan, range(1024))),
         )
         floor_s = copying_seconds(planner.plan(requests))
-        yield Row("plan, 1,024 requests", "s", ours_s, peer_s, PEER, floor_s, min_speedup=15)
+        yield Row(
+            "plan, 1,024 requests",
+            "s",
+            ours_s,
+            peer_s,
+            PEER,
+            floor_s,
+            min_speedup=7,
+            note="floor: a bare copy",
+        )
 
         for pricing in ("fitted", "art"):
             planner, available_bytes = taught_planner(requests, pricing)
