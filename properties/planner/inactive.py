@@ -5,7 +5,17 @@ from ..expect import expect_equal
 from ..law import law
 from .cases import Mix
 from .protocol import Planner, PlannerSubject
-from .run import active_split, call_budget, run_waves, taught, try_admit, verdict, wave_budget
+from .run import (
+    active_split,
+    call_budget,
+    new_planner,
+    not_compared,
+    run_waves,
+    taught,
+    try_admit,
+    verdict,
+    wave_budget,
+)
 from .strategies import idle_calls, idle_mixes, idle_waves
 
 
@@ -14,12 +24,16 @@ def _bytes(planner: Planner, rows: list[Row]) -> dict[str, int]:
     return {"required_bytes": price.required_bytes, "retained_bytes": price.retained_bytes}
 
 
+def _note_hidden_learning(subject: PlannerSubject, mix: Mix, learned: object) -> None:
+    """If `learned()` does not tell a planner that has observed from a new one, comparing it shows nothing."""
+    not_compared("what was learned", learned == new_planner(subject, mix.setup).learned())
+
+
 @law(
     "planner.inactive-length-free",
     "An inactive request's length changes no estimate, retained cost, split lower bound or wave.",
     Mix,
     idle_waves,
-    effort=0.7,
 )
 def inactive_length_free(subject: PlannerSubject, mix: Mix) -> None:
     planner = taught(subject, mix, long=False)
@@ -43,7 +57,6 @@ def inactive_length_free(subject: PlannerSubject, mix: Mix) -> None:
     "An inactive request's length changes neither what is learned nor the price of later work.",
     Mix,
     idle_mixes,
-    effort=0.6,
 )
 def inactive_calibration_free(subject: PlannerSubject, mix: Mix) -> None:
     short, long = taught(subject, mix, long=False), taught(subject, mix, long=True)
@@ -51,6 +64,7 @@ def inactive_calibration_free(subject: PlannerSubject, mix: Mix) -> None:
         what = f"price of {len(later)} requests after observing beside long ones"
         expect_equal(what, expected=_bytes(short, later), actual=_bytes(long, later))
     expect_equal("what was learned beside long ones", expected=short.learned(), actual=long.learned())
+    _note_hidden_learning(subject, mix, short.learned())
 
 
 @law(
@@ -94,7 +108,6 @@ def inactive_split_free(subject: PlannerSubject, mix: Mix) -> None:
     Mix,
     idle_waves,
     needs=["waves"],
-    effort=0.7,
 )
 def inactive_wave_free(subject: PlannerSubject, mix: Mix) -> None:
     available_bytes = wave_budget(taught(subject, mix), mix)
@@ -114,13 +127,13 @@ def inactive_wave_free(subject: PlannerSubject, mix: Mix) -> None:
     "An all-inactive call costs 0 and teaches nothing.",
     Mix,
     idle_mixes,
-    effort=0.4,
 )
 def all_inactive_costs_nothing(subject: PlannerSubject, mix: Mix) -> None:
     planner, rows = taught(subject, mix), mix.with_idle((), long=True)
     expect_equal("price", expected={"required_bytes": 0, "retained_bytes": 0}, actual=_bytes(planner, rows))
     expect_equal("admission", expected="admitted at 0 bytes", actual=verdict(try_admit(planner, rows, 0)))
     learned, price = planner.learned(), _bytes(planner, list(mix.rows))
+    _note_hidden_learning(subject, mix, learned)
     planner.observe(rows, 10**9, 10**8)
     expect_equal("what is learned after observing it", expected=learned, actual=planner.learned())
     expect_equal("price of later work", expected=price, actual=_bytes(planner, list(mix.rows)))
