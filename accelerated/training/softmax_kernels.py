@@ -5,7 +5,7 @@ depends on a GPU's tensor cores. The conventions are those of `arena.kernels`. E
 and every figure beside the logits is float32.
 """
 
-# ruff: noqa: ANN001, ANN202
+# ruff: noqa: ANN001, ANN201, ANN202
 # pyright: reportInvalidTypeForm=false, reportArgumentType=false, reportCallIssue=false
 
 from functools import cache

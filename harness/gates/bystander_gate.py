@@ -2,7 +2,9 @@
 
 import accelerated
 from bystander.harness import Gate
+from bystander.harness.gates.own import head_laws
 from bystander.harness.gates.own.adapters import OurArena, OurPlanner
+from bystander.harness.gates.own.head_cases import NEIGHBOURS, Call, calls, small_calls
 from bystander.properties import Setup
 from bystander.properties.planner.cases import Growth, Lesson, Mix
 from bystander.reference import Row
@@ -20,6 +22,21 @@ def arena(backend: str, device: str) -> OurArena:
 @gate.planner(backends=("fitted", "art"))
 def planner(backend: str) -> OurPlanner:
     return OurPlanner(accelerated, backend)
+
+
+@gate.law("head.matches-oracle", {"call": calls()}, name="head in Torch")
+@gate.law("head.matches-oracle", {"call": calls()}, name="head", kernels=True)
+def head_matches_oracle(device: str, call: Call) -> None:
+    """Log-probabilities, entropies and their gradients equal the oracle's, to rounding."""
+    head_laws.matches_oracle(accelerated, device, call)
+
+
+@gate.law(
+    "head.neighbours-inert", {"call": small_calls(), "neighbour": NEIGHBOURS}, name="head", kernels=True
+)
+def head_neighbours_inert(device: str, call: Call, neighbour: float) -> None:
+    """A row's log-probabilities and entropy do not depend on the next row, even if that is NaN."""
+    head_laws.neighbours_inert(accelerated, device, call, neighbour)
 
 
 # One token past the trusted size. With this case, the law shows as broken on every seed.
