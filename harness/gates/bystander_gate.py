@@ -4,7 +4,7 @@ import accelerated
 from bystander.harness import Gate
 from bystander.harness.gates.own import head_laws
 from bystander.harness.gates.own.adapters import OurArena, OurPlanner
-from bystander.harness.gates.own.head_cases import NEIGHBOURS, Call, calls, small_calls
+from bystander.harness.gates.own.head_cases import NEIGHBOURHOODS, Call, calls, sandwich
 from bystander.properties import Setup
 from bystander.properties.planner.cases import Growth, Lesson, Mix
 from bystander.reference import Row
@@ -31,12 +31,10 @@ def head_matches_oracle(device: str, call: Call) -> None:
     head_laws.matches_oracle(accelerated, device, call)
 
 
-@gate.law(
-    "head.neighbours-inert", {"call": small_calls(), "neighbour": NEIGHBOURS}, name="head", kernels=True
-)
-def head_neighbours_inert(device: str, call: Call, neighbour: float) -> None:
-    """A row's log-probabilities and entropy do not depend on the next row, even if that is NaN."""
-    head_laws.neighbours_inert(accelerated, device, call, neighbour)
+@gate.law("head.neighbours-inert", NEIGHBOURHOODS, name="head", kernels=True)
+def head_neighbours_inert(device: str, vocab_size: int, dtype: str, neighbour: float) -> None:
+    """A row's log-probabilities and entropy do not depend on the rows beside it, even if those are NaN."""
+    head_laws.neighbours_inert(accelerated, device, sandwich(vocab_size, dtype, neighbour))
 
 
 # One token past the trusted size. With this case, the law shows as broken on every seed.

@@ -11,11 +11,11 @@ from bystander.reference import OutputLayer
 # Hidden states are -1, 0 or 1, weights and biases are quarters up to this, and scales and caps are powers of
 # two. So a logit before its cap is exact even in bfloat16, and the tolerance is the softmax's alone.
 LARGEST_WEIGHT = 4
-HIDDEN_SIZE = 2
+_HIDDEN_SIZE = 2
 
 
 class Ask(TypedDict):
-    """One distribution. The loss is the sum of each label's factor times its log-probability, and so on."""
+    """One distribution. Labels are (token, factor), `copies` times over. Factors weigh the loss."""
 
     row: int
     temperature: float
@@ -36,21 +36,19 @@ class Call(TypedDict):
     peak: int | None
     scale: float
     softcap: float | None
-    hidden: list[tuple[int, int]]
+    hidden: list[tuple[float, float]]
     asks: list[Ask]
     entropy: bool
 
 
 # A vocabulary and the width of its slices. A kernel takes 1,024 columns at a time, and has a path of its own
-# for widths that are multiples of 8. Hypothesis shrinks towards the first entry of each list.
-_CUTS = st.sampled_from([(3, 3), (1, 1), (5, 3), (8, 8), (13, 8), (1027, 1027), (1032, 1032)])
+# for widths that are multiples of 8. Repeats in these lists stand for weights.
+_CUTS = st.sampled_from([(3, 2), (1, 1), (5, 3), (13, 8), (16, 8), (1027, 1027), (1032, 1032)])
 _DTYPES = st.sampled_from(["float32", "bfloat16", "float32", "float16"])
 _HIDDEN = st.lists(st.sampled_from([(1, 0), (0, 1), (1, -1), (-1, -1), (0, 0)]), min_size=1, max_size=2)
 _TEMPERATURES = st.sampled_from([1.0, 0.7, 2.5, 0.05])
 _FACTORS = st.sampled_from([1.0, -0.5, 2.0])
-_COPIES = st.sampled_from([1, 1, 1, 129])  # A kernel takes 128 labels at a time.
-
-NEIGHBOURS = st.sampled_from([math.nan, math.inf, 1000.0])
+_COPIES = st.sampled_from([1, 1, 129])  # A kernel takes 128 labels at a time.
 
 
 @st.composite
@@ -75,24 +73,46 @@ def calls(draw: st.DrawFn) -> Call:
         block_rows=draw(st.sampled_from([2, 2, 2, 1])),
         seed=draw(st.integers(0, 99)),
         banned=draw(st.sampled_from([0, 0, min(slice_width, 1024, last)])),
-        peak=draw(st.sampled_from([None, last, last // 2])),
-        scale=draw(st.sampled_from([1.0, 0.25, 8.0])),
+        peak=draw(st.sampled_from([None, last, None, last // 2])),
+        scale=draw(st.sampled_from([1.0, 0.25, 0.25, 8.0])),
         softcap=draw(st.sampled_from([None, None, 4.0])),
         hidden=hidden,
         asks=asks,
-        entropy=draw(st.booleans()),
+        entropy=draw(st.sampled_from([True, False, True])),
     )
 
 
-def small_calls() -> st.SearchStrategy[Call]:
-    """One slice and one block, so that rows lie side by side."""
-    return calls().map(lambda call: call | {"slice_width": call["vocab_size"], "block_rows": 2})
+# Few enough to be run out.
+NEIGHBOURHOODS = {
+    "vocab_size": st.sampled_from([3, 8, 1027]),
+    "dtype": st.sampled_from(["float32", "bfloat16"]),
+    "neighbour": st.sampled_from([math.nan, math.inf, 1000.0]),
+}
+
+
+def sandwich(vocab_size: int, dtype: str, neighbour: float) -> Call:
+    """One row before and after a row that is all `neighbour`, each scored on its first and last token."""
+    labels = [(0, 1.0), (vocab_size - 1, 1.0)]
+    return Call(
+        dtype=dtype,
+        vocab_size=vocab_size,
+        slice_width=vocab_size,
+        block_rows=3,
+        seed=0,
+        banned=0,
+        peak=None,
+        scale=1.0,
+        softcap=None,
+        hidden=[(1, -1), (neighbour, neighbour)],
+        asks=[Ask(row=row, temperature=0.7, labels=labels, copies=1, entropy_factor=1) for row in (0, 1, 0)],
+        entropy=True,
+    )
 
 
 def layer_of(call: Call) -> OutputLayer:
     rng, size = random.Random(call["seed"]), call["vocab_size"]
     quarters = [count / 4 for count in range(-4 * LARGEST_WEIGHT, 4 * LARGEST_WEIGHT + 1)]
-    bias, *columns = (rng.choices(quarters, k=size) for _ in range(1 + HIDDEN_SIZE))
+    bias, *columns = (rng.choices(quarters, k=size) for _ in range(1 + _HIDDEN_SIZE))
     if call["peak"] is not None:
         bias[call["peak"]] = 4 * LARGEST_WEIGHT
     bias[: call["banned"]] = [-math.inf] * call["banned"]

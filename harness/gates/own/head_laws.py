@@ -12,7 +12,7 @@ from bystander.harness import Unsupported
 from bystander.properties import Violation
 from bystander.reference import Distribution, OutputLayer
 
-from .head_cases import HIDDEN_SIZE, LARGEST_WEIGHT, Call, labels_of, layer_of
+from .head_cases import LARGEST_WEIGHT, Call, labels_of, layer_of
 
 # Beside the sum over the vocabulary: the temperature's reciprocal and product, a GPU's approximate exp and
 # log, and rescaling the sums when the largest logit rises. None costs more than a few float32 roundings.
@@ -24,11 +24,11 @@ _GRADIENT_ROUNDINGS = 12
 
 class _Scored(NamedTuple):
     logprobs: Tensor
-    entropies: Tensor | None
+    entropies: Any  # None unless the call asks for them.
     leaves: dict[str, Tensor]
 
 
-def _score(code: Any, device: str, call: Call, layer: OutputLayer, hidden: Any) -> _Scored:
+def _score(code: Any, device: str, call: Call, layer: OutputLayer) -> _Scored:
     if find_spec(f"{code.__name__}.training.softmax") is None:
         raise Unsupported("its output layer takes no temperature")
     head = import_module(f"{code.__name__}.training.head")
@@ -43,7 +43,7 @@ def _score(code: Any, device: str, call: Call, layer: OutputLayer, hidden: Any) 
     def column(values: list[Any], dtype: torch.dtype) -> Tensor:
         return torch.tensor(values, dtype=dtype, device=device)
 
-    given = {"hidden": hidden, "weight": layer.weight, "bias": layer.bias}
+    given = {"hidden": call["hidden"], "weight": layer.weight, "bias": layer.bias}
     leaves = {
         name: column(each, getattr(torch, call["dtype"])).requires_grad_() for name, each in given.items()
     }
@@ -83,14 +83,14 @@ def _drift(call: Call) -> float:
 def matches_oracle(code: Any, device: str, call: Call) -> None:
     layer, asks = layer_of(call), call["asks"]
     oracles = [Distribution(layer, call["hidden"][ask["row"]], ask["temperature"]) for ask in asks]
-    scored = _score(code, device, call, layer, call["hidden"])
+    scored = _score(code, device, call, layer)
     labelled = [
         (oracle, *label) for oracle, ask in zip(oracles, asks, strict=True) for label in labels_of(ask)
     ]
     outputs = {"log-probabilities": (scored.logprobs, [each.logprob(token) for each, token, _ in labelled])}
     factors = [[factor for _, _, factor in labelled]]
     if call["entropy"]:
-        outputs["entropies"] = (scored.entropies, [oracle.entropy for oracle in oracles])  # pyright: ignore[reportArgumentType]
+        outputs["entropies"] = (scored.entropies, [oracle.entropy for oracle in oracles])
         factors.append([ask["entropy_factor"] for ask in asks])
     for what, (actual, expected) in outputs.items():
         # A drift of d in every probability moves an entropy H by at most 2 H d.
@@ -121,19 +121,9 @@ def _expected_gradients(
     return gradients, (2 * _drift(call) + rounding) * size * LARGEST_WEIGHT
 
 
-def neighbours_inert(code: Any, device: str, call: Call, neighbour: float) -> None:
-    """The first distribution, beside one of a row that is all `neighbour`, and then beside one of zeros."""
-    layer, ask = layer_of(call), call["asks"][0]
-    together = call.copy()
-    together["asks"] = [ask | {"row": 0}, call["asks"][-1] | {"row": 1}]
-    beside, calm = (
-        _score(code, device, together, layer, [call["hidden"][ask["row"]], [value] * HIDDEN_SIZE])
-        for value in (neighbour, 0.0)
-    )
-    count = len(labels_of(ask))
-    expected = calm.logprobs[:count].tolist()
-    _expect_near("log-probabilities", expected=expected, actual=beside.logprobs[:count], tolerance=0)
-    if calm.entropies is not None and beside.entropies is not None:
-        _expect_near(
-            "entropy", expected=calm.entropies[:1].tolist(), actual=beside.entropies[:1], tolerance=0
-        )
+def neighbours_inert(code: Any, device: str, call: Call) -> None:
+    """`call` is a `sandwich`: its first and last distributions differ only in what lies beside them."""
+    logprobs, entropies, _ = _score(code, device, call, layer_of(call))
+    for what, values in (("log-probabilities", logprobs), ("entropy", entropies)):
+        before, _, after = values.detach().cpu().chunk(3)
+        _expect_near(f"{what} before the neighbour", expected=after, actual=before, tolerance=0)
