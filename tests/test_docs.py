@@ -11,6 +11,8 @@ import pytest
 import typer
 
 from bystander.harness.cli import app
+from bystander.harness.core.commands.laws import list_laws
+from bystander.harness.core.commands.planning import Selection
 from bystander.properties import LAWS
 
 ROOT = Path(__file__).parents[1]
@@ -74,7 +76,8 @@ def test_links_flags_and_make_targets_exist(page):
 
 def test_the_page_of_laws_is_whole():
     rows = re.findall(r"^\| `([\w.-]+)` \| (.+) \|$", (ROOT / "docs/laws.md").read_text(), re.MULTILINE)
-    assert dict(rows) == {law.id: law.sentence for law in LAWS.values()}
+    own = {declared.law: declared.sentence for declared in list_laws("builtin", (), Selection())}
+    assert dict(rows) == own | {law.id: law.sentence for law in LAWS.values()}
 
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint on the PATH")

@@ -4,6 +4,8 @@ import pytest
 
 from bystander.harness import CannotRun
 from bystander.harness.core.commands.faults import hunt
+from bystander.harness.core.commands.laws import list_laws
+from bystander.harness.core.commands.planning import Selection
 from bystander.harness.core.engine.records import Settings
 from bystander.harness.gates.own.faults.catalogue import FAULTS
 from bystander.harness.gates.own.faults.fault import Fault, Patch
@@ -32,7 +34,8 @@ def test_every_patch_applies_and_compiles(tmp_path):
 
 
 def test_every_law_has_a_fault():
-    assert {fault.law for fault in FAULTS.values()} == set(LAWS)
+    own = {declared.law for declared in list_laws("builtin", (), Selection())}
+    assert {fault.law for fault in FAULTS.values()} == own | set(LAWS)
 
 
 def test_a_patch_that_no_longer_applies_is_an_error(tmp_path, monkeypatch):

@@ -102,9 +102,16 @@ def test_packed_equals_alone(kind, make_model, draw_mix):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("kind", ["qwen2", "gemma2"])
-def test_flex_attention_equals_alone(kind, make_model, draw_mix):
-    settings = {"sliding_window": 150, "layer_types": ["sliding_attention"] * 2} if kind == "gemma2" else {}
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("qwen2", {}),
+        ("gemma2", {"sliding_window": 150, "layer_types": ["sliding_attention"] * 2}),
+        ("llama", {"num_attention_heads": 6, "num_key_value_heads": 2, "hidden_size": 48}),
+        ("llama", {"num_key_value_heads": 2}),
+    ],
+)
+def test_flex_attention_equals_alone(kind, settings, make_model, draw_mix):
     model = make_model(kind, **ARCHITECTURES[kind] | settings).cuda()
     packed = PackedModel(model)
     for seed, longest in enumerate((300, 1, 9, 128, 500)):
