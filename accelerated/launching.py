@@ -15,7 +15,7 @@ def kernel(function: Callable[..., None]) -> Any:
     By default Triton also specialises on values and alignments, which a cached launch would not notice.
     """
     parameters = [name for name in inspect.signature(function).parameters if not name.isupper()]
-    return triton.jit(function, do_not_specialize=parameters, do_not_specialize_on_alignment=parameters)
+    return triton.jit(do_not_specialize=parameters, do_not_specialize_on_alignment=parameters)(function)
 
 
 class Launcher:

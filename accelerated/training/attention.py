@@ -170,9 +170,8 @@ def _kernel(scale: float, softcap: float | None) -> Callable[..., torch.Tensor]:
     def attend(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: Any) -> Any:
         score_mod = None if softcap is None else capped
         # Lengths are whole blocks, which the compiler cannot tell from a symbol.
-        return flex_attention(
-            query, key, value, score_mod, mask, scale=scale, kernel_options={"IS_DIVISIBLE": True}
-        )
+        options: Any = {"IS_DIVISIBLE": True}
+        return flex_attention(query, key, value, score_mod, mask, scale=scale, kernel_options=options)
 
     # Uncompiled flex attention is quadratic in memory; `fullgraph` makes falling back to it an error.
     return torch.compile(attend, dynamic=True, fullgraph=True)

@@ -7,7 +7,16 @@ from ..expect import expect_equal
 from ..law import law
 from .cases import Mix
 from .protocol import Placement, PlannerSubject, Refused
-from .run import active_split, call_budget, new_planner, not_compared, run_waves, taught, try_admit, wave_budget
+from .run import (
+    active_split,
+    call_budget,
+    new_planner,
+    not_compared,
+    run_waves,
+    taught,
+    try_admit,
+    wave_budget,
+)
 from .strategies import idle_waves, mixes, sampled_calls
 
 

@@ -5,6 +5,7 @@
 
 import triton
 import triton.language as tl
+from triton import knobs
 
 from .. import records
 
@@ -34,7 +35,7 @@ ARC_WORDS = tl.constexpr(records.ARC_WORDS)
 # odd vocabulary, tiles that started at round columns could not use wide stores.
 ALIGN = tl.constexpr(32)
 
-_INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
+_INTERPRETED = tl.constexpr(knobs.runtime.interpret)
 
 
 @triton.jit

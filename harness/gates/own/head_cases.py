@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections.abc import Sequence
 from typing import TypedDict
 
 from hypothesis import strategies as st
@@ -36,7 +37,7 @@ class Call(TypedDict):
     peak: int | None
     scale: float
     softcap: float | None
-    hidden: list[tuple[float, float]]
+    hidden: Sequence[tuple[float, float]]
     asks: list[Ask]
     entropy: bool
 

@@ -57,7 +57,8 @@ def _score(code: Any, device: str, call: Call, layer: OutputLayer) -> _Scored:
         column([token for ask in asks for token, _ in labels_of(ask)], torch.int64),
     )
     subject = NarrowHead(leaves["weight"], leaves["bias"], layer.scale, layer.softcap, call["block_rows"])
-    return _Scored(*subject.score(leaves["hidden"], distributions, pairs, call["entropy"]), leaves)
+    logprobs, entropies = subject.score(leaves["hidden"], distributions, pairs, call["entropy"])
+    return _Scored(logprobs, entropies, leaves)
 
 
 def _expect_near(what: str, *, expected: Any, actual: Tensor, tolerance: Any) -> None:
