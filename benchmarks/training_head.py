@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from bystander.accelerated.training import head, softmax
-from bystander.harness.sources.releases import fetch_release
+from bystander.harness.core.sources.releases import fetch_release
 
 from .frame import Row, require_cuda
 
