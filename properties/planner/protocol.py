@@ -10,7 +10,7 @@ from .cases import Setup
 T = TypeVar("T")
 
 FEATURES: frozenset[str] = frozenset(
-    {"art-pricing", "lower-bound", "ranks", "tight-pricing", "waves", "widest-waves"}
+    {"art-pricing", "lower-bound", "ranks", "sampling", "tight-pricing", "waves", "widest-waves"}
 )
 """Every name that a planner subject may list."""
 
@@ -94,7 +94,7 @@ class Planner(Protocol):
 
 
 class PlannerSubject(Protocol):
-    """Further features, which are promises and add no method: "tight-pricing" and "widest-waves"."""
+    """Further features, which add no method: "sampling", "tight-pricing" and "widest-waves"."""
 
     features: frozenset[str]
 
