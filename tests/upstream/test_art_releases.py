@@ -35,7 +35,14 @@ BROKEN = {
     "0.5.21": {*ALWAYS_BROKEN, "all-active-identical"},
     "0.5.23": {*ALWAYS_BROKEN, "all-active-identical"},
 }
-UNSUPPORTED = {"ranks-agree", "trust-follows-observation", "trusted-price-tight", "wave-is-widest"}
+UNSUPPORTED = {
+    "entropy-counted",
+    "temperature-free",
+    "ranks-agree",
+    "trust-follows-observation",
+    "trusted-price-tight",
+    "wave-is-widest",
+}
 
 
 def idle(length):
