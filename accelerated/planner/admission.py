@@ -53,7 +53,9 @@ def refusal(
     message = (
         f"{subject} requires {required_bytes:,} bytes and {available_bytes:,} are available "
         f"({active_tokens:,} active tokens of {logical_tokens:,} in total). The search was bounded to "
-        "the whole and to balanced splits into 2, 4, ... chunks, so another split might fit. Try fewer or "
+        "the whole and to balanced splits into 2, 4, ... chunks, so another split might fit. Requests that "
+        "are given together keep all their graphs until one backward: pass them to `waves` or `run_waves` as "
+        "separate items, or turn on recomputation (gradient checkpointing) and start a new planner. Else try "
         f"shorter requests, fewer outputs (logits are the largest), no_grad=True, or free some memory.{hint}"
     )
     return AdmissionError(message, required_bytes, available_bytes, active_tokens, logical_tokens)

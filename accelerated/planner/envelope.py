@@ -4,6 +4,7 @@ The bound is built from maxima and sums of terms with non-negative slopes, so it
 grows, whatever was measured. Rounding keeps that: IEEE sums and products are monotone too.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ class Prior(NamedTuple):
     token_bytes: int
     output_factor: int
     one_time_bytes: int  # the most that a small measurement is suspected of paying only once
+    plausible_token_bytes: int  # a higher rate is believed only if work of two sizes shows it
 
 
 class Slopes(NamedTuple):
@@ -50,6 +52,15 @@ def within(share: Share, limit: Share, factor: int = 1) -> bool:
     )
 
 
+def _believed(tokens: np.ndarray, costs: np.ndarray, plausible_token_bytes: float) -> np.ndarray:
+    """Which samples show a rate: the plausible ones, or all if two of the others rise as steeply."""
+    plausible = costs <= plausible_token_bytes * tokens
+    tokens, costs = tokens[~plausible], costs[~plausible]
+    doubled = tokens[:, None] >= 2 * tokens
+    steep = costs[:, None] - costs > plausible_token_bytes * (tokens[:, None] - tokens)
+    return plausible | (doubled & steep).any()
+
+
 class Envelope:
     def __init__(self, samples: Sequence[tuple[Share, float]], prior: Prior) -> None:
         self.seen = widest([share for share, _ in samples])
@@ -68,7 +79,8 @@ class Envelope:
         tokens, outputs, heads = map(min, share, self.seen)
         measured = max(plane.at(tokens, outputs, heads) for plane in self._planes)
         beyond = self._tokens.beyond(share.live_tokens) + self._outputs.beyond(share.output_bytes)
-        bound = max(_FLAT_MARGIN * self._flat_bytes + share.output_bytes, measured + beyond)
+        grown = min(measured + beyond, self._in_proportion(share))
+        bound = max(_FLAT_MARGIN * self._flat_bytes + share.output_bytes, grown)
         if share.head_tokens <= heads:
             return bound
         # Larger work that skipped the output layer does not vouch for work that passes through it.
@@ -76,6 +88,21 @@ class Envelope:
 
     def trusts(self, share: Share) -> bool:
         return within(share, self.seen, TRUST_GROWTH)
+
+    def _in_proportion(self, share: Share) -> float:
+        """The cost if every byte grew with the work, which is the most that linear memory can do.
+
+        The steepest slopes for tokens and for outputs may be two readings of the same bytes. Where both
+        sizes grow, their sum counts those bytes twice, and this does not.
+        """
+        if self.seen.live_tokens == 0:
+            return math.inf
+        tokens, outputs, heads = share
+        growth = max(1, tokens / self.seen.live_tokens, outputs / self.seen.output_bytes)
+        heads = min(heads, self.seen.head_tokens)
+        return max(
+            plane.at(tokens, outputs, heads) + (growth - 1) * plane.fixed_bytes for plane in self._planes
+        )
 
     def _fit(self, samples: Sequence[tuple[Share, float]], prior: Prior) -> None:
         sizes = np.array([share for share, _ in samples], float)
@@ -98,19 +125,21 @@ class Envelope:
         least = max(1, covering[0].output_factor)
         most = max(plane.output_factor for plane in self._planes)
         self._outputs = Slopes(self.seen.output_bytes, most, max(least, min(most, prior.output_factor)))
-        recurring = (costs - least * outputs - prior.one_time_bytes) / tokens
-        self._extend(float(recurring[2 * tokens >= self.seen.live_tokens].max()), prior)
+        recurring_bytes = costs - least * outputs - prior.one_time_bytes
+        rates, large = recurring_bytes / tokens, 2 * tokens >= self.seen.live_tokens
+        believed = _believed(tokens, recurring_bytes, prior.plausible_token_bytes)
+        self._extend(float(rates[large].max()), float(rates[large & believed].max(initial=0)), prior)
 
-    def _extend(self, recurring_token_bytes: float, prior: Prior) -> None:
+    def _extend(self, recurring_token_bytes: float, believed_token_bytes: float, prior: Prior) -> None:
         """Past the largest sample its fixed part may really be slope, so trusted growth is proportional.
 
         Further out, and without a ceiling, that guess would refuse work on the strength of one tiny call.
         """
         tokens, _, heads = self.seen
         proportional = max(plane.at(tokens, 0, 0) for plane in self._planes) / tokens
-        far = max(min(proportional, prior.token_bytes), recurring_token_bytes)
-        ceiling = far + TRUST_GROWTH * prior.token_bytes
-        self._tokens = Slopes(tokens, min(proportional, ceiling), far)
+        assumed = min(proportional, prior.token_bytes)
+        ceiling = max(assumed, recurring_token_bytes) + TRUST_GROWTH * prior.token_bytes
+        self._tokens = Slopes(tokens, min(proportional, ceiling), max(assumed, believed_token_bytes))
         if heads:
             self._seen_heads_bytes = max(plane.at(heads, 0, heads) for plane in self._planes)
             self._heads = Slopes(heads, min(self._seen_heads_bytes / heads, ceiling), 0)

@@ -13,6 +13,7 @@ from .checks import fields
 from .envelope import TRUST_GROWTH, Envelope, Prior, widest, within
 from .pricing import FREE, Cost
 from .samples import Point, Sample, Samples
+from .spikes import find_spikes, spike_bytes
 
 MARGIN = 1.06
 
@@ -21,6 +22,9 @@ MARGIN = 1.06
 _FORWARD_WIDTHS = 24
 _LAYER_WIDTHS = 36
 _LIBRARY_WORKSPACE_BYTES = 64 * 2**20
+# A token can plausibly take this many times its prior, and float32 logits, their softmax and a gradient.
+_PLAUSIBLE_PRIORS = 4
+_PLAUSIBLE_LOGIT_BYTES = 12
 
 
 def _priors(shape: ModelShape) -> tuple[Prior, Prior]:
@@ -28,19 +32,32 @@ def _priors(shape: ModelShape) -> tuple[Prior, Prior]:
     width_bytes = shape.hidden_size * shape.dtype_bytes
     weight_bytes = (12 * shape.num_layers * shape.hidden_size + 2 * shape.vocab_size) * width_bytes
     widths = shape.num_layers + 2 * _LAYER_WIDTHS if shape.recompute else shape.num_layers * _LAYER_WIDTHS
+
+    def prior(token_bytes: int, output_factor: int, one_time_bytes: int) -> Prior:
+        plausible_bytes = _PLAUSIBLE_PRIORS * token_bytes + _PLAUSIBLE_LOGIT_BYTES * shape.vocab_size
+        return Prior(token_bytes, output_factor, one_time_bytes, plausible_bytes)
+
     return (
-        Prior(_FORWARD_WIDTHS * width_bytes, 1, min(_LIBRARY_WORKSPACE_BYTES, weight_bytes // 8)),
+        prior(_FORWARD_WIDTHS * width_bytes, 1, min(_LIBRARY_WORKSPACE_BYTES, weight_bytes // 8)),
         # The first backward after gradients were dropped allocates them again, beside their temporaries.
-        Prior(widths * width_bytes, 3, 2 * weight_bytes),
+        prior(widths * width_bytes, 3, 2 * weight_bytes),
     )
+
+
+def _outgrew(larger: Sample, sample: Sample) -> bool:
+    doubled = all(size >= 2 * own for size, own in zip(larger.point, sample.point, strict=True))
+    return doubled and larger.cost_bytes <= sample.cost_bytes
 
 
 class Fit:
     """One quantity, peak or retained bytes, as a function of the two shares."""
 
     def __init__(self, samples: Samples, no_grad_prior: Prior, grad_prior: Prior) -> None:
+        spikes = find_spikes(list(samples))
+        # Once twice the work has run in no more memory, a spike is no more than a floor.
+        self._spikes = [spike for spike in spikes if not any(_outgrew(other, spike) for other in samples)]
         # Samples come cheapest first, so of one plan's forward and backward peaks the higher is kept.
-        every = list({sample.point: sample for sample in samples}.values())
+        every = list({sample.point: sample for sample in samples if sample not in self._spikes}.values())
         mixed = [sample for sample in every if sample.no_grad.live_tokens and sample.grad.live_tokens]
         self._no_grad = Envelope(
             [(sample.no_grad, sample.cost_bytes) for sample in every if not sample.grad.live_tokens],
@@ -68,7 +85,8 @@ class Fit:
     def estimate(self, load: Load) -> int:
         point = load.no_grad + load.grad
         floor = max((s.cost_bytes for s in self._floors if all(map(ge, point, s.corner))), default=0)
-        return max(floor, self._with_margin(point))
+        spiked = max((spike_bytes(spike, point) for spike in self._spikes), default=0)
+        return max(floor, math.floor(spiked), self._with_margin(point))
 
     def trusts(self, load: Load) -> bool:
         # No-grad tokens that were only ever measured beside gradients are trusted in like company.

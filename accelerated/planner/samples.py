@@ -8,6 +8,8 @@ from .checks import fields, listed, whole
 
 MAX_SAMPLES = 512
 FINEST_BITS = 8
+ENOUGH_REPEATS = 3  # counting stops here, so that a steady run stops changing its samples
+_COST_BITS = 3
 
 Point = tuple[int, ...]  # the share without gradients, then the share with them
 
@@ -18,6 +20,7 @@ class Sample(NamedTuple):
     cost_bytes: int
     point: Point
     corner: Point
+    repeats: int = 1  # how many measurements fell in the cell
 
     @property
     def no_grad(self) -> Share:
@@ -28,13 +31,16 @@ class Sample(NamedTuple):
         return Share(*self.point[3:])
 
     def merge(self, other: "Sample") -> "Sample":
-        return max(self, other)._replace(corner=tuple(map(min, self.corner, other.corner)))
+        return max(self, other)._replace(
+            corner=tuple(map(min, self.corner, other.corner)),
+            repeats=min(ENOUGH_REPEATS, self.repeats + other.repeats),
+        )
 
 
 class Samples:
     """Measurements whose sizes agree in their leading bits share a cell. Too many cells make them widen.
 
-    Merging takes only maxima and minima, so the order of the measurements does not matter.
+    Merging takes only maxima, minima and counts, so the order of the measurements does not matter.
     """
 
     def __init__(self, bits: int = FINEST_BITS) -> None:
@@ -62,8 +68,9 @@ class Samples:
 
     def _cell(self, sample: Sample) -> Point:
         # Outputs that are a sliver of the cost must not use up cells, so they are placed more coarsely.
-        sliver_bits = sample.cost_bytes.bit_length() - self._bits - 2
-        cell = [sample.cost_bytes.bit_length()]
+        cost_bits = sample.cost_bytes.bit_length()
+        sliver_bits = cost_bits - self._bits - 2
+        cell = [cost_bits, sample.cost_bytes >> max(0, cost_bits - min(self._bits, _COST_BITS))]
         for share in (sample.no_grad, sample.grad):
             dropped = max(0, share.live_tokens.bit_length() - self._bits)
             cell += [dropped, share.live_tokens >> dropped, share.output_bytes >> max(0, sliver_bits)]
@@ -71,7 +78,10 @@ class Samples:
         return tuple(cell)
 
     def dump(self) -> Any:
-        samples = [[sample.cost_bytes, list(sample.point), list(sample.corner)] for sample in self]
+        samples = []
+        for sample in self:
+            entry = [sample.cost_bytes, list(sample.point), list(sample.corner)]
+            samples.append(entry if sample.repeats == 1 else [*entry, sample.repeats])
         return {"bits": self._bits, "samples": samples}
 
     @classmethod
@@ -79,8 +89,7 @@ class Samples:
         bits, entries = fields(name, data, ("bits", "samples"))
         samples = cls(whole("bits", bits, least=0, most=FINEST_BITS))
         for entry in listed("samples", entries):
-            cost_bytes, point, corner = listed("a sample", entry, 3)
-            sample = Sample(whole("a sample's bytes", cost_bytes, least=0), _point(point), _point(corner))
+            sample = _sample(listed("a sample", entry))
             if any(low > size for low, size in zip(sample.corner, sample.point, strict=True)):
                 raise ValueError("a sample's corner exceeds its sizes")
             shares = [share for share in (sample.no_grad, sample.grad) if any(share)]
@@ -88,6 +97,14 @@ class Samples:
                 raise ValueError("a sample needs both tokens and outputs")
             samples.add(sample)
         return samples
+
+
+def _sample(entry: list[Any]) -> Sample:
+    if len(entry) not in (3, 4):
+        raise ValueError("a sample must be a list of 3 or 4 entries")
+    cost_bytes, point, corner = entry[:3]
+    repeats = whole("a sample's repeats", entry[3], least=1, most=ENOUGH_REPEATS) if entry[3:] else 1
+    return Sample(whole("a sample's bytes", cost_bytes, least=0), _point(point), _point(corner), repeats)
 
 
 def _point(data: Any) -> Point:

@@ -74,3 +74,10 @@ def test_planner_state_dict(pricing):
     taught.observe(plan, 10_000, 1_000)
     assert loaded.state_dict() == taught.state_dict()
     assert loaded.price(plan).required_bytes >= 10_000
+
+
+def test_planner_state_dict_with_repeats():
+    planner = Planner(ModelShape(8, 4, 32, 2))
+    planner.load_state_dict(json.loads((HERE / "planner-fitted-repeats-1.json").read_text()))
+    # 8 tokens took 90,000 bytes once and 10,000 three times.
+    assert planner.lower_bound([Request(torch.arange(32), hidden_states=True)]).required_bytes == 90_000
