@@ -1,6 +1,6 @@
 """Keeps ranks in step: each decision costs exactly one collective, whatever a rank's own data."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import IntEnum
 from typing import Any, TypeVar
 
@@ -32,14 +32,17 @@ def resolve_group(group: Any) -> Any:
     return None if isinstance(group, str) else group
 
 
+def _device(group: Any) -> str:
+    return "cuda" if group.name().lower() == "nccl" else "cpu"
+
+
 def exchange(group: Any, vote: Vote, figures: tuple[int, ...] = (0, 0, 0, 0)) -> list[list[int]]:
     """Every rank's vote and figures, by rank."""
-    device = "cuda" if group.name().lower() == "nccl" else "cpu"
     # Gloo fills the tensor from a thread of its own, which may not write to an inference tensor.
     with torch.inference_mode(False):
         table = torch.zeros(group.size(), 1 + len(figures), dtype=torch.int64)
         table[group.rank()] = torch.tensor([int(vote), *(min(figure, _INT64_MAX) for figure in figures)])
-        table = table.to(device)
+        table = table.to(_device(group))
         try:
             group.allreduce([table]).wait()
             return table.tolist()
@@ -67,3 +70,31 @@ def together(group: Any, decide: Callable[[], T], *, working: bool = True) -> tu
         if vote == Vote.REFUSED:
             raise refusal(f"rank {rank}", required_bytes, available_bytes, active_tokens, logical_tokens)
     return result, any(vote == Vote.WORKING for vote, *_ in table)
+
+
+def greatest(groups: Sequence[Any], count: int, decide: Callable[[], list[int]]) -> list[int]:
+    """The greatest of each of the `count` figures that `decide` gives, or an error on every rank.
+
+    groups: one for each dimension of the ranks' mesh, at one collective each.
+    """
+    try:
+        figures = decide()
+    except Exception:
+        _maximum(groups, [1] + [0] * count)
+        raise
+    failed, *figures = _maximum(groups, [0, *figures])
+    if failed:
+        raise RankError("another rank cannot run its part of this forward; its own error gives the cause")
+    return figures
+
+
+def _maximum(groups: Sequence[Any], figures: list[int]) -> list[int]:
+    for group in groups:
+        with torch.inference_mode(False):
+            table = torch.tensor(figures, dtype=torch.int64, device=_device(group))
+            try:
+                dist.all_reduce(table, dist.ReduceOp.MAX, group)
+                figures = table.tolist()
+            except RuntimeError as error:
+                raise RankError(f"rank {group.rank()} lost contact with the other ranks: {error}") from error
+    return figures

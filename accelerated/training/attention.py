@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
@@ -20,14 +19,17 @@ _MIN_FLEX_HEAD_SIZE = 16
 _KERNEL_LIMIT = 64
 
 
-@dataclass(eq=False)
 class Pass:
-    """One packed forward: its tree, and each attention layer that it reached, with the layer's window."""
+    """One packed forward: its tree, and each attention layer that it reached, with the layer's window.
 
-    tree: Tree
-    flex: bool
-    layers: dict[torch.nn.Module, int | None] = field(default_factory=dict)
-    displaced: list[str] = field(default_factory=list)
+    Not a dataclass, because fully_shard copies those as it casts a layer's arguments.
+    """
+
+    def __init__(self, tree: Tree, flex: bool) -> None:
+        self.tree = tree
+        self.flex = flex
+        self.layers: dict[torch.nn.Module, int | None] = {}
+        self.displaced: list[str] = []
 
 
 def register() -> None:
@@ -35,7 +37,13 @@ def register() -> None:
         from transformers import AttentionInterface
     except ImportError as error:
         raise ImportError("PackedModel needs transformers: pip install 'bystander[transformers]'") from error
-    AttentionInterface.register(NAME, _attend)
+    # A compiled model breaks its graph here: a tree is built on the host, and differs for every call.
+    AttentionInterface.register(NAME, _uncompiled_attend())
+
+
+@cache
+def _uncompiled_attend() -> Callable[..., Any]:
+    return torch.compiler.disable(_attend)
 
 
 @contextmanager

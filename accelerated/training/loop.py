@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from typing import Any, Generic, NoReturn, TypeVar
 
@@ -12,6 +13,7 @@ import torch
 from ..planner import Plan, Planner, RankError, Request, Wave
 from ..planner.intake import bounded, is_request
 from ..planner.ranks import Vote, exchange, resolve_group, together
+from .lockstep import Runner, runner_for
 from .meter import MemoryMeter, Reading
 
 T = TypeVar("T")
@@ -88,13 +90,17 @@ class Batch(Generic[T]):
         self._start = self._forwarded = meter.read()
         self._measured: dict[Plan, tuple[int, int]] = {}  # each forward's peak and retained bytes
         self._failed = False
+        self._runner: Runner | None = None
 
     def backward(self, loss: torch.Tensor | float) -> None:
         """`loss.backward()`, with running out of memory reported as WaveMemoryError.
 
-        In a wave with no gradient work (an empty one, say) there is nothing to do, and any loss is accepted.
+        In a wave with no gradient work (an empty one, say) any loss is accepted, and this rank only takes
+        part in the other ranks' backward of a sharded model.
         """
         if not any(_has_grad(plan) for plan in self.wave.admission.plans):
+            if self._runner is not None:
+                self._runner.follow_backward()
             return
         if not isinstance(loss, torch.Tensor):
             raise ValueError(f"loss must be a tensor computed from this wave's outputs, got {loss!r}")
@@ -103,19 +109,20 @@ class Batch(Generic[T]):
         except torch.OutOfMemoryError as error:
             raise self._backward_failure() from error
 
-    def _forward(self, forward: Callable[[Plan], Sequence[T]], gradients_touched: bool) -> None:
-        flat: dict[int, T] = {}
+    def _forward(self, runner: Runner, gradients_touched: bool) -> None:
+        self._runner = runner
         for plan in self.wave.admission.plans:
             try:
-                flat.update(_by_index(plan, forward(plan)))
+                runner.run(plan)
             except torch.OutOfMemoryError as error:
                 if plan.packed_tokens == 0:
                     raise
-                flat.clear()
+                runner.drop()
                 # The traceback's frames hold the activations that filled the device.
                 failure = self._failure(plan, self.retained_bytes or 0, gradients_touched)
                 raise failure from error.with_traceback(None)
             self._record_forward(plan, self._meter.read())
+        flat = runner.finish()
         ordered = (flat[index] for index in range(len(flat)))
         self.outputs += [
             list(islice(ordered, len(item))) if isinstance(item, list) else next(ordered)
@@ -134,6 +141,7 @@ class Batch(Generic[T]):
     def _finish(self) -> None:
         """Teach the planner this wave's peaks, now that the caller's part of the loop is over."""
         self.outputs.clear()
+        self._runner = None
         end = self._meter.read()
         if self._failed or self._start is None or self._forwarded is None or end is None:
             return
@@ -183,12 +191,6 @@ def _has_grad(plan: Plan) -> bool:
     return any(group.grad_enabled for group in plan.groups)
 
 
-def _by_index(plan: Plan, outputs: Sequence[T]) -> Iterable[tuple[int, T]]:
-    if not isinstance(outputs, Sequence) or len(outputs) != plan.request_count:
-        raise ValueError(f"forward must return a list of {plan.request_count} outputs, one for each request")
-    return zip(plan.request_indices, outputs, strict=True)
-
-
 def _refuse_to_continue() -> NoReturn:
     raise RuntimeError("the last wave ran out of memory in its backward: zero the gradients and start again")
 
@@ -204,24 +206,29 @@ def run_waves(
             batch.backward(loss_of(batch.items, batch.outputs))
     """
     group = resolve_group(planner.group)
-    held, _ = together(group, lambda: _hold(items))
+    (held, runner), _ = together(group, lambda: (_hold(items), runner_for(forward, group)))
     gradients_touched = False
-    for wave in planner.waves(held, meter.available_bytes):
-        batch = Batch[T](wave, [held[index] for index in wave.indices], planner, meter)
-        together(group, lambda batch=batch, touched=gradients_touched: batch._forward(forward, touched))
-        try:
-            yield batch
-        except GeneratorExit:
-            # The other ranks are about to wait for this one. Tell them that it is not coming.
-            if group is not None:
-                with suppress(RankError):
-                    exchange(group, Vote.FAILED)
-            batch._abandon()
-            raise
-        gradients_touched |= any(_has_grad(plan) for plan in wave.admission.plans)
-        batch._finish()
-        if batch._failed:
-            together(group, _refuse_to_continue)
+    with runner.step():
+        for wave in planner.waves(held, meter.available_bytes):
+            batch = Batch[T](wave, [held[index] for index in wave.indices], planner, meter)
+            runner.begin(wave.admission.plans)
+            together(runner.group, partial(batch._forward, runner, gradients_touched))
+            try:
+                yield batch
+            except GeneratorExit:
+                # The other ranks are about to wait for this one. Tell them that it is not coming.
+                if runner.group is not None:
+                    with suppress(RankError):
+                        exchange(runner.group, Vote.FAILED)
+                batch._abandon()
+                raise
+            gradients_touched |= any(_has_grad(plan) for plan in wave.admission.plans)
+            if not batch._failed:
+                runner.follow_backward()
+            runner.drop()
+            batch._finish()
+            if batch._failed:
+                together(runner.group, _refuse_to_continue)
 
 
 def _hold(items: Iterable[Any]) -> list[Item]:

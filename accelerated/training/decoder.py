@@ -1,0 +1,208 @@
+"""Runs one packed group on one causal LM, through the model's own root."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from ..planner import ModelShape, PackedGroup
+from . import attention, trial
+from .graphs import Forward, differentiable, tie
+from .head import Head
+from .lengths import Lengths
+from .outputs import Output, group_outputs, read_labels
+from .refusals import cannot_run, check_adapters, check_layers, check_output_layer
+from .tree import Tree, upload
+from .wrappers import Wrapped, is_sharded
+
+Labels = dict[int, torch.Tensor]
+
+
+class Decoder:
+    """The root is called as in any forward, so its autocast, compilation and hooks take effect.
+
+    For the length of the call, a function of ours stands in for the output layer's `forward`. There the
+    weight is gathered and autocast is on, and the [rows, vocabulary] logits have not yet been built.
+    """
+
+    def __init__(self, root: Any) -> None:
+        self.wrapped = Wrapped(root)
+        self._model, self._name = self.wrapped.model, self.wrapped.name
+        self.check_set_up()
+        check_layers(self._name, self._model)
+        self._config = self._model.get_decoder().config
+        layer = self._model.get_output_embeddings()
+        self.shape = ModelShape(
+            layer.in_features,
+            self._config.num_hidden_layers,
+            layer.out_features,
+            layer.weight.element_size(),
+            recompute=_recomputes(self._model),
+        )
+        self._enclosing = [each for each in root.modules() if layer in each.modules()]
+        self._at_output_layer: Callable[[torch.Tensor], torch.Tensor] | None = None
+        # Made once, or a compiled model would compile again for each call's new function.
+        self._stand_in = torch.compiler.disable(lambda hidden: self._at_output_layer(hidden))  # pyright: ignore[reportOptionalCall]
+        self.try_out()
+
+    def check_set_up(self) -> None:
+        """Adapters and hooks can be added at any time, so this is cheap enough for every forward."""
+        check_adapters(self._name, self._model)
+        check_output_layer(self._name, self._model.get_output_embeddings())
+        if is_sharded(self._model) != self.wrapped.sharded:
+            raise cannot_run(self._name, "fully_shard was applied after the PackedModel was made")
+
+    def changed(self) -> bool:
+        """Whether something that can alter the logits on their way out is new since the trial."""
+        return self._ways_out() != self._tried_ways_out
+
+    def _ways_out(self) -> list[Any]:
+        modules = [*self._enclosing, self._model.get_output_embeddings()]
+        return [(module, vars(module).get("forward"), *module._forward_hooks) for module in modules]
+
+    def check(self, group: PackedGroup) -> Labels:
+        """Refuse what would crash a GPU or run wrongly, and return the labels."""
+        if group.grad_enabled and torch.is_inference_mode_enabled():
+            raise ValueError(f"request {group.request_indices[0]} needs gradients, but inference mode is on")
+        known = self._model.get_input_embeddings().weight.shape[0]
+        wrong = (group.tokens < 0) | (group.tokens >= known)
+        any_wrong = bool(wrong.any())
+        for index, rows in zip(group.request_indices, group.rows, strict=True):
+            if any_wrong and wrong[rows].any():
+                token = int(group.tokens[rows][wrong[rows]][0])
+                raise ValueError(f"request {index}: input_tokens holds {token}, outside 0..{known - 1}")
+            if len(rows) > self.lengths.max_tokens:
+                raise ValueError(
+                    f"request {index}: {len(rows)} tokens, but packed {self._name} takes "
+                    f"{self.lengths.max_tokens} (its {self.lengths.limit})"
+                )
+        return read_labels(group, self.shape.vocab_size)
+
+    def run(self, group: PackedGroup, labels: Labels, grad_enabled: bool) -> Forward:
+        self.check_set_up()
+        device, outputs = self.wrapped.device(), []
+
+        def at_output_layer(hidden: torch.Tensor) -> torch.Tensor:
+            hidden, head = self._head(hidden, group)
+            outputs.extend(group_outputs(group, labels, hidden, head))
+            receipt = torch.zeros(1, 1, self.shape.vocab_size, device=head.weight.device)
+            if not self.wrapped.groups:
+                return receipt
+            # Ranks must reduce the same parameters, whichever outputs each of them asked for.
+            zeroed = [each for each in (hidden, head.weight, head.bias) if each is not None]
+            return tie(receipt, differentiable(outputs), zeroed)
+
+        with torch.set_grad_enabled(grad_enabled):
+            this = attention.Pass(Tree(group, device), flex=device.type == "cuda")
+            receipt = self._call(self.wrapped.root, group, this, at_output_layer)
+        if receipt.requires_grad and self.wrapped.groups:
+            return Forward(outputs, receipt)
+        self.wrapped.reshard()
+        return Forward(outputs, None)
+
+    def _call(
+        self,
+        root: Any,
+        group: PackedGroup,
+        this: attention.Pass,
+        at_output_layer: Callable[[torch.Tensor], torch.Tensor],
+    ) -> torch.Tensor:
+        """What the root returns as its logits."""
+        device = self.wrapped.device()
+        with attention.selected(self._config), self._standing_in(at_output_layer):
+            return root(
+                input_ids=upload(group.tokens[None], device),
+                position_ids=upload(group.positions[None], device),
+                use_cache=False,
+                **{attention.NAME: this},
+            )[0]
+
+    @contextmanager
+    def _standing_in(self, at_output_layer: Callable[[torch.Tensor], torch.Tensor]) -> Iterator[None]:
+        attributes = vars(self._model.get_output_embeddings())
+        own = attributes.get("forward")
+        attributes["forward"], self._at_output_layer = self._stand_in, at_output_layer
+        try:
+            yield
+        finally:
+            self._at_output_layer = None
+            if own is None:
+                del attributes["forward"]
+            else:
+                attributes["forward"] = own
+
+    def _head(self, hidden: torch.Tensor, group: PackedGroup) -> tuple[torch.Tensor, Head]:
+        """From the output layer's input, [1, rows, H]: the states after the final norm, and the layer."""
+        layer = self._model.get_output_embeddings()
+        if hasattr(layer.weight, "device_mesh"):
+            raise cannot_run(self._name, "its output layer stays sharded in the forward (tensor parallelism)")
+        factor, divisor, softcap = (
+            getattr(self._config, name, None)
+            for name in ("logit_scale", "logits_scaling", "final_logit_softcapping")
+        )
+        scale = (factor or 1) / (divisor or 1)
+        if self._config.model_type == "minicpm3":  # It scales the layer's input, and not its output.
+            hidden = hidden / scale
+        return hidden[0], Head(layer.weight, layer.bias, scale, softcap, group.packed_tokens)
+
+    def try_out(self) -> None:
+        """Check that packing gives this model's own logits. Under fully_shard every rank must take part."""
+        self.check_set_up()
+        # A forward of DistributedDataParallel would wait for the other ranks, and changes no logit.
+        root = self.wrapped.root if self.wrapped.replicas is None else self.wrapped.replicas.module
+        try:
+            with trial.conditions(root):
+                layers = self._compare(root)
+        finally:
+            self.wrapped.reshard()
+        self.lengths = Lengths(self._config, windowed=any(layers.values()))
+        for layer in layers:
+            attention.follow_recomputation(layer)
+        self._tried_ways_out = self._ways_out()
+
+    def _compare(self, root: Any) -> dict[torch.nn.Module, int | None]:
+        """Returns each attention layer's window."""
+        device, own_forward = self.wrapped.device(), self._model.get_output_embeddings().forward
+        group = trial.tiny_group(self.shape, grad_enabled=False, logits=True)
+        this = attention.Pass(Tree(group, device), flex=False)
+        outputs: list[Output] = []
+        dtypes = {each.dtype for each in root.parameters() if each.dtype in (torch.float16, torch.bfloat16)}
+
+        def at_output_layer(hidden: torch.Tensor) -> torch.Tensor:
+            if hidden.shape[:-1] != (1, group.packed_tokens):
+                raise cannot_run(self._name, "its output layer is not given one state for each token")
+            outputs.extend(group_outputs(group, {}, *self._head(hidden, group)))
+            return own_forward(hidden)
+
+        try:
+            own = self._call(root, group, this, at_output_layer)[0]
+        except (TypeError, KeyError, AttributeError, IndexError) as error:
+            raise cannot_run(self._name, f"it takes no custom attention ({error!r})") from error
+        if len(this.layers) < self.shape.num_layers:
+            raise cannot_run(
+                self._name,
+                f"only {len(this.layers)} of its {self.shape.num_layers} layers use transformers' attention "
+                "interface, and the others would mix requests",
+            )
+        if len(outputs) != len(group.rows) or (packed := outputs[-1].logits) is None:
+            raise cannot_run(self._name, "its forward does not call its output layer exactly once")
+        alone = root(input_ids=group.tokens[group.rows[-1]][None].to(device), use_cache=False)[0][0]
+        dtypes.add(packed.dtype)  # Autocast and mixed precision show here.
+        for expected, layers, cause in (
+            (own[group.rows[-1]], False, "something changes them after the output layer's product"),
+            (alone, True, "its layers see more than a token's own row and position"),
+        ):
+            error = trial.relative_error(packed, expected)
+            if error > (allowed := trial.tolerance(self.shape, dtypes, layers=layers)):
+                raise cannot_run(
+                    self._name,
+                    f"on a trial, its packed logits differ from its own by {error:.2g} of their size, where "
+                    f"rounding explains {allowed:.2g}: {cause}",
+                )
+        return this.layers
+
+
+def _recomputes(model: Any) -> bool:
+    renamed = getattr(model, "is_activation_checkpointing", None)  # its name in newer transformers
+    return bool(model.is_gradient_checkpointing if renamed is None else renamed)

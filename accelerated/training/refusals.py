@@ -1,0 +1,80 @@
+"""Set-ups that would run packed and be wrong, where a trial on a few tokens may not show it."""
+
+from typing import Any
+
+import torch
+
+# An adapter starts at zero, so what it does to a pack shows only once it is trained.
+_ROW_ADAPTERS = {
+    "XLORA": "X-LoRA runs the model a second time to weigh its adapters",
+    "LILY": "Lily averages its router over all tokens, which would mix requests",
+    "SHADOW": "ShadowPEFT has attention of its own, which would mix requests",
+}
+
+
+def cannot_run(name: str, cause: str) -> ValueError:
+    return ValueError(f"{name} cannot run packed: {cause}")
+
+
+def check_layers(name: str, model: Any) -> None:
+    modules = list(model.get_decoder().modules())
+    # Beside attention, a small recurrent branch could mix requests by less than the trial can see.
+    if getattr(model, "_is_stateful", False) or any(isinstance(each, torch.nn.Conv1d) for each in modules):
+        raise cannot_run(name, "its recurrent or convolutional layers would mix requests")
+    if any(getattr(each, "attn_temperature_tuning", False) and not each.use_rope for each in modules):
+        raise cannot_run(
+            name,
+            "attn_temperature_tuning scales attention by a token's place in the pack, not by its position",
+        )
+
+
+def check_adapters(name: str, model: Any) -> None:
+    for adapter, config in (getattr(model, "peft_config", None) or {}).items():
+        kind = getattr(config.peft_type, "value", config.peft_type)
+        if config.is_prompt_learning:
+            cause = f"{kind} puts virtual tokens before each row, and a pack is one row for all requests"
+        elif getattr(config, "alora_invocation_tokens", None):
+            cause = "activated LoRA (alora_invocation_tokens) starts at a place in each row, not in the pack"
+        else:
+            cause = _ROW_ADAPTERS.get(kind)
+        if cause:
+            raise cannot_run(name, f"in its adapter {adapter!r}, {cause}")
+
+
+def check_output_layer(name: str, layer: Any) -> None:
+    """Logits are computed from the layer's weight and bias, so nothing else may take part in them."""
+    kind = type(layer)
+    if hasattr(layer, "base_layer") or hasattr(layer, "original_module"):
+        raise cannot_run(
+            name,
+            f"its output layer has an adapter ({kind.__module__}.{kind.__name__}), which would be skipped. "
+            "Leave it out of target_modules and modules_to_save, or merge the adapter",
+        )
+    if getattr(kind, "forward", None) is not torch.nn.Linear.forward:
+        raise cannot_run(
+            name, f"it needs a plain Linear output layer (torch.nn), got {kind.__module__}.{kind.__name__}"
+        )
+    # A hook before the forward is welcome: packed execution reads the input that it leaves.
+    for hooks in (layer._forward_hooks, layer._backward_hooks, layer._backward_pre_hooks):
+        for hook in hooks.values():
+            function = getattr(hook, "func", hook)
+            if not str(getattr(function, "__module__", "")).startswith("torch.distributed.fsdp"):
+                raise cannot_run(
+                    name,
+                    f"its output layer has a hook ({getattr(function, '__qualname__', function)}), which is "
+                    "never shown the logits, so its packed logits differ from its own. Remove the hook",
+                )
+
+
+def check_distinct(name: str, checkpoint: torch.nn.Module, model: torch.nn.Module) -> None:
+    if _memory(checkpoint) == _memory(model):
+        raise ValueError(
+            f"checkpoint {name!r} is the model itself, or has all the same parameters, so the two would "
+            "never differ. Give a copy, or a function that returns a context manager, such as PEFT's "
+            "model.disable_adapter"
+        )
+
+
+def _memory(model: torch.nn.Module) -> set[int]:
+    """Where the parameters lie. A sharded one has no address, and stands for itself."""
+    return {parameter.data_ptr() or id(parameter) for parameter in model.parameters()}

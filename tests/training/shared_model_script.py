@@ -1,0 +1,304 @@
+"""One rank of test_shared_model.py, which supplies RANK, SIZE and FOLDER. All scenarios share one group.
+
+Each rank also computes, by itself and row by row on a plain copy, what all the ranks' work should give.
+"""
+
+import copy
+import json
+import os
+import sys
+import traceback
+from contextlib import nullcontext
+from datetime import timedelta
+from functools import partial
+
+import peft
+import torch
+import torch.distributed as dist
+import transformers
+from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+from torch.distributed.tensor import DTensor
+from torch.nn.parallel import DistributedDataParallel
+
+from bystander.accelerated import MemoryMeter, PackedModel, Planner, Request, run_waves
+from bystander.accelerated.planner import RankError
+
+RANK, SIZE, FOLDER = (globals()[name] for name in ("RANK", "SIZE", "FOLDER"))
+ODD = RANK == SIZE - 1
+TOKEN_BYTES = 10**6
+
+
+def make_model(*, seed=0, lora=False, recompute=None, **settings):
+    torch.manual_seed(seed)
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 2}
+    config = transformers.LlamaConfig(vocab_size=50, initializer_range=0.3, **sizes, **settings)
+    model = transformers.LlamaForCausalLM(config).train()
+    if recompute is not None:
+        enable = getattr(model, "activation_checkpointing_enable", None)
+        (enable or model.gradient_checkpointing_enable)({"use_reentrant": recompute == "reentrant"})
+    if lora:
+        model = peft.get_peft_model(model, peft.LoraConfig(init_lora_weights=False, task_type="CAUSAL_LM"))
+    return model
+
+
+def sharded(model, tail=False, mesh=None, **options):
+    """tail: the grouping that accelerate uses, with the final norm and the output layer apart from the root."""
+    options["mesh"] = mesh or LINE
+    body = model.get_decoder()
+    for layer in body.layers:
+        fully_shard(layer, **options)
+    if tail:
+        fully_shard(body.embed_tokens, **options)
+        fully_shard([body.norm, model.get_output_embeddings()], **options)
+    return fully_shard(model, **options)
+
+
+def without_root(model):
+    fully_shard(model.get_decoder().layers[0], mesh=LINE)
+    return model
+
+
+def group(seed, count=2, **outputs):
+    rows = [torch.tensor([seed, 2, 3, 4, 10 + ending, seed + ending]) for ending in range(count)]
+    return [Request(row, **(outputs or {"target_tokens": row.roll(-1)})) for row in rows]
+
+
+def work_of(rank, reference=None):
+    """Waves hold one item each. The ranks differ in their number, outputs, grad modes and splits."""
+    frozen = group(7, top_k=2, no_grad=True, checkpoint=reference)
+    if rank == 0:
+        return [group(1), group(2) + frozen, group(3, hidden_states=True), group(4, count=8), frozen]
+    if rank == SIZE - 1:
+        return [[*group(5, count=8, logits=True), Request([1])], frozen, group(6, top_k=3, entropy=True)]
+    return []
+
+
+def loss_of(outputs):
+    parts = [
+        part.flatten().float()
+        for each in outputs
+        for part in (
+            each.target_logprobs,
+            each.top_k and each.top_k.logprobs,
+            each.logits,
+            each.hidden_states,
+        )
+        if part is not None
+    ]
+    return sum((part * torch.arange(len(part)).cos()).sum() for part in parts)
+
+
+def loss_alone(model, request):
+    with torch.set_grad_enabled(not request.no_grad):
+        result = model(input_ids=request.input_tokens[None], output_hidden_states=True, use_cache=False)
+        logprobs = result.logits[0].float().log_softmax(dim=-1)
+        if request.target_tokens is not None:
+            part = logprobs.gather(1, request.target_tokens[:, None])
+        elif request.top_k:
+            part = logprobs.topk(request.top_k).values
+        else:
+            part = result.logits if request.logits else result.hidden_states[-1]
+        return (part.flatten() * torch.arange(part.numel()).cos()).sum()
+
+
+def expected_losses(model, work, reference):
+    """Leaves the mean over ranks in `.grad`, and returns each rank's summed loss."""
+    totals = []
+    for items in work:
+        losses = []
+        for request in (request for item in items for request in item if len(request.input_tokens) > 1):
+            if isinstance(reference, torch.nn.Module) and request.checkpoint:
+                losses.append(loss_alone(reference, request))
+                continue
+            with model.disable_adapter() if request.checkpoint else nullcontext():
+                losses.append(loss_alone(model, request))
+        total = sum(losses, torch.zeros(()))
+        if total.requires_grad:
+            (total / SIZE).backward()
+        totals.append(total.item())
+    return totals
+
+
+def gradient_of(model):
+    gradients = [each.grad for each in model.parameters() if each.requires_grad]
+    return torch.cat(
+        [(each.full_tensor() if isinstance(each, DTensor) else each).flatten() for each in gradients]
+    )
+
+
+def relative_error(actual, expected):
+    return ((actual - expected).abs().max() / expected.abs().max()).item()
+
+
+def step(packed, items, body=lambda batch, loss: batch.backward(loss), forward=None, group=None):
+    """Returns the summed loss, and each wave's chunks. A group of 8 does not fit, and is split."""
+    planner = Planner(packed.shape, group=group)
+    for no_grad in (False, True):
+        plan = planner.plan([Request(torch.arange(16), logits=True, no_grad=no_grad)])
+        planner.observe(plan, 16 * TOKEN_BYTES * (0.1 if no_grad else 1), 0)
+    meter = MemoryMeter("cpu", limit_bytes=(10 if ODD else 14) * TOKEN_BYTES)
+    total, chunks = 0.0, []
+    for batch in run_waves(planner, items, forward or packed, meter):
+        loss = loss_of([output for item in batch.outputs for output in item])
+        body(batch, loss)
+        total += torch.as_tensor(loss).item()
+        chunks.append(len(batch.wave.admission.plans) if batch.items else 0)
+    return total, chunks
+
+
+def train(wrap, *, reference=None, run=step, steps=2, **settings):
+    """The worst errors over steps with an update between them, which a stale parameter would not survive."""
+    alone = make_model(**settings)
+    model = wrap(copy.deepcopy(alone))
+    checkpoints = {}
+    if reference == "adapter":
+        checkpoints["ref"] = getattr(model, "module", model).disable_adapter
+    elif reference == "sharded":
+        reference = make_model(seed=1).requires_grad_(False)
+        checkpoints["ref"] = sharded(copy.deepcopy(reference))
+    packed = PackedModel(model, checkpoints=checkpoints)
+    optimizers = [torch.optim.SGD(each.parameters(), lr=1e-4) for each in (model, alone)]
+    work = [work_of(rank, "ref" if checkpoints else None) for rank in range(SIZE)]
+    errors = []
+    for _ in range(steps):
+        total, chunks = run(packed, work[RANK])
+        expected = expected_losses(alone, work, reference)[RANK]
+        errors.append(relative_error(gradient_of(model), gradient_of(alone)))
+        errors.append(abs(total - expected) / max(100, abs(expected)))
+        for optimizer in optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
+    return {"error": max(errors), "chunks": chunks}
+
+
+def plain_backward(packed, items):
+    return step(packed, items, lambda _, loss: getattr(loss, "requires_grad", False) and loss.backward())
+
+
+def with_a_collective_in_the_body(packed, items):
+    return step(packed, items, lambda batch, loss: (batch.backward(loss), dist.all_reduce(torch.ones(999))))
+
+
+def after_a_failed_attempt(body):
+    def run(packed, items):
+        try:
+            step(packed, items, body if ODD else lambda batch, loss: batch.backward(loss))
+        except (ZeroDivisionError, RankError):
+            packed._checkpoints[None].decoder.wrapped.model.zero_grad()
+            return step(packed, items)
+        raise AssertionError("the failure went unnoticed")
+
+    return run
+
+
+def reductions(accumulate):
+    """How many buckets DistributedDataParallel reduces in two loops, and the error of their sum."""
+    alone, calls = make_model(), []
+    model = DistributedDataParallel(copy.deepcopy(alone))
+    model.register_comm_hook(None, lambda _, bucket: calls.append(1) or allreduce_hook(None, bucket))
+    packed, work = PackedModel(model), [work_of(rank) for rank in range(SIZE)]
+    for context in (model.no_sync if accumulate else nullcontext, nullcontext):
+        with context():
+            step(packed, work[RANK])
+        expected_losses(alone, work, None)
+    return {"error": relative_error(gradient_of(model), gradient_of(alone)), "reductions": len(calls)}
+
+
+def direct(wrap, odd_work=None):
+    """Two calls and one backward, without the loop."""
+    alone = make_model()
+    model = wrap(copy.deepcopy(alone))
+    packed = PackedModel(model)
+    work = [[group(1 + rank), group(9) + group(8, top_k=1, no_grad=True)] for rank in range(SIZE)]
+    work[-1] = odd_work or [group(5, hidden_states=True), group(6, logits=True)]
+    for _ in range(2):
+        sum(loss_of(packed(Planner(packed.shape).plan(item))) for item in work[RANK]).backward()
+        expected_losses(alone, work, None)
+    return {"error": relative_error(gradient_of(model), gradient_of(alone))}
+
+
+def misused(wrap, use):
+    model = wrap(make_model())
+    return use(PackedModel(model), model)
+
+
+def late_backward(packed, _model):
+    losses = []
+    step(packed, [group(1)], lambda _, loss: losses.append(loss))
+    losses[0].backward()
+
+
+def early_update(packed, model):
+    optimizer = torch.optim.SGD(model.parameters())
+    step(packed, [group(1)], lambda batch, loss: (batch.backward(loss), optimizer.step()))
+
+
+def bad_token(packed, _model):
+    step(packed, [group(99 if ODD else 1)])
+
+
+def hook_on_one_rank(packed, model):
+    if ODD:
+        model.register_forward_hook(lambda *_: None)
+    return step(packed, [group(1)])[1]
+
+
+os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+torch.set_num_threads(1)
+store = dist.FileStore(str(FOLDER / "store"), SIZE)
+dist.init_process_group("gloo", store=store, rank=RANK, world_size=SIZE, timeout=timedelta(seconds=60))
+LINE = init_device_mesh("cpu", (SIZE,))
+GRID = init_device_mesh("cpu", (SIZE, 1), mesh_dim_names=("replicate", "shard"))
+BFLOAT16 = MixedPrecisionPolicy(param_dtype=torch.bfloat16, reduce_dtype=torch.float32)
+WRAPPERS = {"ddp": DistributedDataParallel, "fsdp": sharded}
+
+SCENARIOS = {}
+for kind, wrap in WRAPPERS.items():
+    SCENARIOS[f"{kind}: plain"] = partial(train, wrap, steps=3)
+    SCENARIOS[f"{kind}: adapter as reference"] = partial(train, wrap, lora=True, reference="adapter")
+    if SIZE > 2:  # The rest do not depend on the number of ranks.
+        continue
+    for name, scenario in {
+        "tied, recomputed": partial(train, wrap, tie_word_embeddings=True, recompute="plain", steps=1),
+        "reentrant": partial(train, wrap, recompute="reentrant", steps=1),
+        "sharded reference": partial(train, wrap, reference="sharded", steps=1),
+        "plain backward": partial(train, wrap, run=plain_backward, steps=1),
+        "own collective": partial(train, wrap, run=with_a_collective_in_the_body, steps=1),
+        "retry": partial(train, wrap, run=after_a_failed_attempt(lambda *_: 1 / 0), steps=1),
+        "direct": partial(direct, wrap),
+        "direct, no gradients": partial(direct, wrap, [group(5, top_k=1, no_grad=True)]),
+        "late backward": partial(misused, wrap, late_backward),
+        "bad token": partial(misused, wrap, bad_token),
+        "local planner": partial(misused, wrap, lambda packed, _: step(packed, [], group="local")),
+    }.items():
+        SCENARIOS[f"{kind}: {name}"] = scenario
+if SIZE == 2:
+    SCENARIOS |= {
+        "ddp: unused": partial(train, partial(DistributedDataParallel, find_unused_parameters=True)),
+        "ddp: bucket views": partial(train, partial(DistributedDataParallel, gradient_as_bucket_view=True)),
+        "ddp: each loop": partial(reductions, accumulate=False),
+        "ddp: accumulated": partial(reductions, accumulate=True),
+        "ddp: early update": partial(misused, DistributedDataParallel, early_update),
+        "ddp: static": partial(misused, partial(DistributedDataParallel, static_graph=True), None),
+        "fsdp: tail": partial(train, partial(sharded, tail=True)),
+        "fsdp: root resharded": partial(train, partial(sharded, reshard_after_forward=True), steps=1),
+        "fsdp: hybrid": partial(train, partial(sharded, mesh=GRID), steps=1),
+        "fsdp: bfloat16": partial(train, partial(sharded, mp_policy=BFLOAT16), steps=1),
+        "fsdp: hook on one rank": partial(misused, sharded, hook_on_one_rank),
+        "fsdp: hidden": partial(
+            misused, sharded, lambda packed, _: step(packed, [group(1)], forward=lambda plan: packed(plan))
+        ),
+        "fsdp: no root": partial(misused, without_root, None),
+    }
+
+outcomes = {}
+for name, scenario in SCENARIOS.items():
+    try:
+        outcomes[name] = scenario()
+    except Exception as error:
+        traceback.print_exc()
+        outcomes[name] = f"{type(error).__name__}: {error}"
+    (FOLDER / f"{RANK}.json").write_text(json.dumps(outcomes))
+dist.destroy_process_group()
