@@ -98,4 +98,12 @@ def read_checkpoint(name: Any, given: Any, main: Decoder) -> Checkpoint:
             f"checkpoint {name!r} must be a model, or a function that returns a context manager (such as "
             f"model.disable_adapter, without the call); got {type(given).__name__}"
         )
+    owner = getattr(given, "__self__", None)
+    if hasattr(owner, "get_output_embeddings") and set(main.wrapped.root.parameters()).isdisjoint(
+        owner.parameters()  # pyright: ignore[reportOptionalMemberAccess]
+    ):
+        raise ValueError(
+            f"checkpoint {name!r} is a method of another model, so it would leave this one as it is and the "
+            "two would never differ"
+        )
     return Switched(main, name, given)

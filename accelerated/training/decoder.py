@@ -1,7 +1,9 @@
 """Runs one packed group on one causal LM, through the model's own root."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,7 +14,7 @@ from .graphs import Forward, differentiable, tie
 from .head import Head
 from .lengths import Lengths
 from .outputs import Output, group_outputs, read_labels
-from .refusals import cannot_run, check_adapters, check_layers, check_output_layer
+from .refusals import cannot_run, check_adapters, check_layers, check_output_layer, explaining_fullgraph
 from .tree import Tree, upload
 from .wrappers import Wrapped, is_sharded
 
@@ -30,8 +32,11 @@ class Decoder:
         self.wrapped = Wrapped(root)
         self._model, self._name = self.wrapped.model, self.wrapped.name
         self.check_set_up()
-        check_layers(self._name, self._model)
-        self._config = self._model.get_decoder().config
+        body = self._model.get_decoder()
+        # Where the output layer is called `decoder`, transformers takes that for the body.
+        body = body if hasattr(body, "config") else self._model
+        check_layers(self._name, self._model, body)
+        self._config = body.config
         layer = self._model.get_output_embeddings()
         self.shape = ModelShape(
             layer.in_features,
@@ -58,8 +63,8 @@ class Decoder:
         return self._ways_out() != self._tried_ways_out
 
     def _ways_out(self) -> list[Any]:
-        modules = [*self._enclosing, self._model.get_output_embeddings()]
-        return [(module, vars(module).get("forward"), *module._forward_hooks) for module in modules]
+        layer = self._model.get_output_embeddings()
+        return [layer, *((vars(each).get("forward"), *each._forward_hooks) for each in self._enclosing)]
 
     def check(self, group: PackedGroup) -> Labels:
         """Refuse what would crash a GPU or run wrongly, and return the labels."""
@@ -93,7 +98,10 @@ class Decoder:
             zeroed = [each for each in (hidden, head.weight, head.bias) if each is not None]
             return tie(receipt, differentiable(outputs), zeroed)
 
-        with torch.set_grad_enabled(grad_enabled):
+        with (
+            torch.set_grad_enabled(grad_enabled),
+            nullcontext() if grad_enabled else _apart_from_autocast_cache(),
+        ):
             this = attention.Pass(Tree(group, device), flex=device.type == "cuda")
             receipt = self._call(self.wrapped.root, group, this, at_output_layer)
         if receipt.requires_grad and self.wrapped.groups:
@@ -109,14 +117,24 @@ class Decoder:
         at_output_layer: Callable[[torch.Tensor], torch.Tensor],
     ) -> torch.Tensor:
         """What the root returns as its logits."""
-        device = self.wrapped.device()
-        with attention.selected(self._config), self._standing_in(at_output_layer):
-            return root(
+        device, calls = self.wrapped.device(), []
+
+        def counted(hidden: torch.Tensor) -> torch.Tensor:
+            calls.append(hidden.shape)
+            if hidden.shape[:-1] != (1, group.packed_tokens):
+                raise cannot_run(self._name, "its output layer is not given one state for each token")
+            return at_output_layer(hidden)
+
+        with attention.selected(self._config), self._standing_in(counted), explaining_fullgraph(self._name):
+            logits = root(
                 input_ids=upload(group.tokens[None], device),
                 position_ids=upload(group.positions[None], device),
                 use_cache=False,
                 **{attention.NAME: this},
             )[0]
+        if len(calls) != 1:
+            raise cannot_run(self._name, f"its forward calls its output layer {len(calls)} times, not once")
+        return logits
 
     @contextmanager
     def _standing_in(self, at_output_layer: Callable[[torch.Tensor], torch.Tensor]) -> Iterator[None]:
@@ -152,8 +170,10 @@ class Decoder:
         # A forward of DistributedDataParallel would wait for the other ranks, and changes no logit.
         root = self.wrapped.root if self.wrapped.replicas is None else self.wrapped.replicas.module
         try:
-            with trial.conditions(root):
-                layers = self._compare(root)
+            with _apart_from_autocast_cache():
+                layers = trial.run(
+                    self._name, root, self.shape, self.wrapped.device(), partial(self._both_ways, root)
+                )
         finally:
             self.wrapped.reshard()
         self.lengths = Lengths(self._config, windowed=any(layers.values()))
@@ -161,46 +181,30 @@ class Decoder:
             attention.follow_recomputation(layer)
         self._tried_ways_out = self._ways_out()
 
-    def _compare(self, root: Any) -> dict[torch.nn.Module, int | None]:
-        """Returns each attention layer's window."""
-        device, own_forward = self.wrapped.device(), self._model.get_output_embeddings().forward
-        group = trial.tiny_group(self.shape, grad_enabled=False, logits=True)
-        this = attention.Pass(Tree(group, device), flex=False)
+    def _both_ways(self, root: Any, group: PackedGroup, position_ids: torch.Tensor) -> trial.Result:
+        """A packed forward that also lets the model's own output layer, and all that follows it, run."""
+        own_forward = self._model.get_output_embeddings().forward
+        this = attention.Pass(Tree(group, self.wrapped.device()), flex=False)
         outputs: list[Output] = []
-        dtypes = {each.dtype for each in root.parameters() if each.dtype in (torch.float16, torch.bfloat16)}
 
         def at_output_layer(hidden: torch.Tensor) -> torch.Tensor:
-            if hidden.shape[:-1] != (1, group.packed_tokens):
-                raise cannot_run(self._name, "its output layer is not given one state for each token")
             outputs.extend(group_outputs(group, {}, *self._head(hidden, group)))
             return own_forward(hidden)
 
-        try:
-            own = self._call(root, group, this, at_output_layer)[0]
-        except (TypeError, KeyError, AttributeError, IndexError) as error:
-            raise cannot_run(self._name, f"it takes no custom attention ({error!r})") from error
-        if len(this.layers) < self.shape.num_layers:
-            raise cannot_run(
-                self._name,
-                f"only {len(this.layers)} of its {self.shape.num_layers} layers use transformers' attention "
-                "interface, and the others would mix requests",
-            )
-        if len(outputs) != len(group.rows) or (packed := outputs[-1].logits) is None:
-            raise cannot_run(self._name, "its forward does not call its output layer exactly once")
-        alone = root(input_ids=group.tokens[group.rows[-1]][None].to(device), use_cache=False)[0][0]
-        dtypes.add(packed.dtype)  # Autocast and mixed precision show here.
-        for expected, layers, cause in (
-            (own[group.rows[-1]], False, "something changes them after the output layer's product"),
-            (alone, True, "its layers see more than a token's own row and position"),
-        ):
-            error = trial.relative_error(packed, expected)
-            if error > (allowed := trial.tolerance(self.shape, dtypes, layers=layers)):
-                raise cannot_run(
-                    self._name,
-                    f"on a trial, its packed logits differ from its own by {error:.2g} of their size, where "
-                    f"rounding explains {allowed:.2g}: {cause}",
-                )
-        return this.layers
+        own = self._call(root, replace(group, positions=position_ids), this, at_output_layer)[0]
+        packed = outputs[-1].logits
+        assert packed is not None
+        return trial.Result(packed, own[group.rows[-1]], this.layers)
+
+
+@contextmanager
+def _apart_from_autocast_cache() -> Iterator[None]:
+    """Autocast keeps its copy of a weight until its block ends, even if a checkpoint swaps the weight."""
+    torch.clear_autocast_cache()
+    try:
+        yield
+    finally:
+        torch.clear_autocast_cache()
 
 
 def _recomputes(model: Any) -> bool:

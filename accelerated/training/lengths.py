@@ -1,7 +1,7 @@
 """Where a model's behaviour depends on a row's length, which in a pack would be the longest row's."""
 
 import math
-from bisect import bisect_left
+from bisect import bisect_left, insort
 from dataclasses import replace
 from typing import Any
 
@@ -23,15 +23,17 @@ class Lengths:
         positions = getattr(config, "max_position_embeddings", None)
         if not ropes:
             limits["max_position_embeddings"] = positions
-        if any("dynamic" in rope.get("rope_type", "") for rope in ropes):
-            limits["max_position_embeddings, past which dynamic RoPE differs for every length"] = positions
-        self.max_tokens, self.limit = min(
-            ((tokens, name) for name, tokens in limits.items() if tokens), default=(math.inf, "")
-        )
         self._switches = sorted(
             rope["original_max_position_embeddings"]
             for rope in ropes
             if rope.get("rope_type") == "longrope" or "long_mscale" in rope
+        )
+        if positions and any("dynamic" in rope.get("rope_type", "") for rope in ropes):
+            limits["max_position_embeddings, past which dynamic RoPE differs for every length"] = positions
+            # A row of just that length keeps the RoPE of an earlier, longer call. A shorter one resets it.
+            insort(self._switches, positions - 1)
+        self.max_tokens, self.limit = min(
+            ((tokens, name) for name, tokens in limits.items() if tokens), default=(math.inf, "")
         )
 
     def divide(self, group: PackedGroup) -> list[PackedGroup]:

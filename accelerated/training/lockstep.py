@@ -1,5 +1,6 @@
 """How `run_waves` runs forwards and backwards: freely, or in step with ranks that share the model."""
 
+import warnings
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -14,6 +15,11 @@ from ..planner import Plan, RankError
 from ..planner.ranks import together
 from .model import PackedModel
 from .schedule import Schedule, hidden_from_loop
+
+_LEFT_EARLY = (
+    "run_waves was left before its end, where DistributedDataParallel averages the gradients. Each rank "
+    "holds only its own: zero them before the next optimizer step"
+)
 
 
 class Runner:
@@ -91,7 +97,12 @@ class Lockstep(Runner):
                 stack.enter_context(model.reduction_deferred())
             for model in due:
                 stack.enter_context(register_optimizer_step_pre_hook(partial(_refuse_update, model.model)))
-            yield
+            try:
+                yield
+            except GeneratorExit:
+                if due and self._had_backward:
+                    warnings.warn(_LEFT_EARLY, RuntimeWarning, stacklevel=1)
+                raise
         if due and self._anyone(self._had_backward):
             for model in due:
                 model.reduce()

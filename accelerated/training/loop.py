@@ -13,8 +13,10 @@ import torch
 from ..planner import Plan, Planner, RankError, Request, Wave
 from ..planner.intake import bounded, is_request
 from ..planner.ranks import Vote, exchange, resolve_group, together
+from .graphs import differentiable
 from .lockstep import Runner, runner_for
 from .meter import MemoryMeter, Reading
+from .outputs import Output
 
 T = TypeVar("T")
 Item = Request | Sequence[Request]
@@ -90,6 +92,7 @@ class Batch(Generic[T]):
         self._start = self._forwarded = meter.read()
         self._measured: dict[Plan, tuple[int, int]] = {}  # each forward's peak and retained bytes
         self._failed = False
+        self._frozen = False  # No output has a graph, as when only a frozen checkpoint ran.
         self._runner: Runner | None = None
 
     def backward(self, loss: torch.Tensor | float) -> None:
@@ -98,7 +101,8 @@ class Batch(Generic[T]):
         In a wave with no gradient work (an empty one, say) any loss is accepted, and this rank only takes
         part in the other ranks' backward of a sharded model.
         """
-        if not any(_has_grad(plan) for plan in self.wave.admission.plans):
+        graphless = self._frozen and not getattr(loss, "requires_grad", False)
+        if graphless or not any(_has_grad(plan) for plan in self.wave.admission.plans):
             if self._runner is not None:
                 self._runner.follow_backward()
             return
@@ -123,6 +127,7 @@ class Batch(Generic[T]):
                 raise failure from error.with_traceback(None)
             self._record_forward(plan, self._meter.read())
         flat = runner.finish()
+        self._frozen = all(isinstance(each, Output) and not differentiable([each]) for each in flat.values())
         ordered = (flat[index] for index in range(len(flat)))
         self.outputs += [
             list(islice(ordered, len(item))) if isinstance(item, list) else next(ordered)

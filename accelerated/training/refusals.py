@@ -1,5 +1,7 @@
 """Set-ups that would run packed and be wrong, where a trial on a few tokens may not show it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -16,8 +18,8 @@ def cannot_run(name: str, cause: str) -> ValueError:
     return ValueError(f"{name} cannot run packed: {cause}")
 
 
-def check_layers(name: str, model: Any) -> None:
-    modules = list(model.get_decoder().modules())
+def check_layers(name: str, model: Any, body: torch.nn.Module) -> None:
+    modules = list(body.modules())
     # Beside attention, a small recurrent branch could mix requests by less than the trial can see.
     if getattr(model, "_is_stateful", False) or any(isinstance(each, torch.nn.Conv1d) for each in modules):
         raise cannot_run(name, "its recurrent or convolutional layers would mix requests")
@@ -26,6 +28,18 @@ def check_layers(name: str, model: Any) -> None:
             name,
             "attn_temperature_tuning scales attention by a token's place in the pack, not by its position",
         )
+
+
+def check_attention(name: str, reached: list[Any], layer_count: int) -> None:
+    """reached: the layers that asked for tree attention in a packed forward."""
+    if len(reached) < layer_count:
+        raise cannot_run(
+            name,
+            f"only {len(reached)} of its {layer_count} layers use transformers' attention interface, and "
+            "the others would mix requests",
+        )
+    if any(getattr(each, "is_causal", True) is False for layer in reached for each in (layer, layer.config)):
+        raise cannot_run(name, "its attention is not causal, so requests can share no prefix")
 
 
 def check_adapters(name: str, model: Any) -> None:
@@ -54,6 +68,11 @@ def check_output_layer(name: str, layer: Any) -> None:
         raise cannot_run(
             name, f"it needs a plain Linear output layer (torch.nn), got {kind.__module__}.{kind.__name__}"
         )
+    if layer.weight.is_meta:
+        raise cannot_run(name, "its output layer's weight is offloaded, or was never loaded")
+    # Under a `device_map`, accelerate replaces every `forward` with one that only moves tensors.
+    if "forward" in vars(layer) and type(getattr(layer, "_hf_hook", None)).__name__ != "AlignDevicesHook":
+        raise cannot_run(name, "its output layer's `forward` has been replaced, and that would be skipped")
     # A hook before the forward is welcome: packed execution reads the input that it leaves.
     for hooks in (layer._forward_hooks, layer._backward_hooks, layer._backward_pre_hooks):
         for hook in hooks.values():
@@ -64,6 +83,18 @@ def check_output_layer(name: str, layer: Any) -> None:
                     f"its output layer has a hook ({getattr(function, '__qualname__', function)}), which is "
                     "never shown the logits, so its packed logits differ from its own. Remove the hook",
                 )
+
+
+@contextmanager
+def explaining_fullgraph(name: str) -> Iterator[None]:
+    try:
+        yield
+    except torch._dynamo.exc.Unsupported as error:
+        if "torch.compiler.disable" not in str(error):
+            raise
+        raise cannot_run(
+            name, "it is compiled with fullgraph=True, but tree attention breaks the graph in every layer"
+        ) from error
 
 
 def check_distinct(name: str, checkpoint: torch.nn.Module, model: torch.nn.Module) -> None:

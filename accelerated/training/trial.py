@@ -1,12 +1,15 @@
-"""What the trial on a tiny tree runs, and how far rounding alone can move its logits."""
+"""The trial on a tiny tree: packed logits must be the model's own, as nearly as rounding allows."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import torch
+from torch.overrides import TorchFunctionMode
 
 from ..planner import ModelShape, PackedGroup, Planner, Request
+from .refusals import cannot_run, check_attention
 
 # Two rows that share a prefix, so that the second one's place in the pack differs from its position.
 _ROWS = ((3, 5, 7, 11, 13, 17, 19, 23), (3, 5, 29, 31, 37))
@@ -15,6 +18,59 @@ _ROUNDINGS_IN_THE_HEAD = 4  # the product, the bias, a scale and a cap
 _STANDARD_ERRORS = 4
 # A missed mask or position gives errors of the order of 1, so no dtype may excuse more than this.
 _MAX_TOLERANCE = 0.15
+
+
+class Result(NamedTuple):
+    """The last row's logits from one packed forward: ours, and those of the model's own output layer."""
+
+    packed: torch.Tensor
+    own: torch.Tensor
+    windows: dict[torch.nn.Module, int | None]  # of each attention layer that was reached
+
+
+def run(
+    name: str,
+    root: Any,
+    shape: ModelShape,
+    device: torch.device,
+    forward: Callable[[PackedGroup, torch.Tensor], Result],
+) -> dict[torch.nn.Module, int | None]:
+    """Refuse the model, or return each attention layer's window. `forward` takes a group and position ids."""
+    group = tiny_group(shape, grad_enabled=False, logits=True)
+    with _conditions(root), _Precisions() as precisions:
+        # First, so that a model which cannot run at all gives its own error.
+        alone = root(input_ids=group.tokens[group.rows[-1]][None].to(device), use_cache=False)[0][0]
+        try:
+            result = forward(group, group.positions)
+            moved = forward(group, group.positions.flip(0))
+        except torch.OutOfMemoryError:
+            raise
+        except (TypeError, LookupError, AttributeError, RuntimeError) as error:
+            raise cannot_run(name, f"it takes no custom attention and positions ({error!r})") from error
+    check_attention(name, list(result.windows), shape.num_layers)
+
+    def compare(expected: torch.Tensor, allowed: float, cause: str) -> None:
+        if (error := _relative_error(result.packed, expected)) > allowed:
+            raise cannot_run(
+                name,
+                f"on a trial, its packed logits differ from its own by {error:.2g} of their size, where "
+                f"rounding explains {allowed:.2g}: {cause}",
+            )
+
+    compare(
+        result.own,
+        tolerance(shape, precisions.dtypes, layers=False),
+        "something changes them after the output layer's product",
+    )
+    # Wrong positions can move the logits by less than 16-bit rounding may, so this gets no such allowance.
+    if torch.equal(result.packed, moved.packed):
+        compare(alone, tolerance(shape, [torch.float32], layers=True), "it ignores position_ids")
+    compare(
+        alone,
+        tolerance(shape, precisions.dtypes, layers=True),
+        "its layers see more than a token's own row and position",
+    )
+    return result.windows
 
 
 def tiny_group(shape: ModelShape, *, grad_enabled: bool, logits: bool) -> PackedGroup:
@@ -43,7 +99,7 @@ def tolerance(shape: ModelShape, dtypes: Iterable[torch.dtype], *, layers: bool)
     return min(_MAX_TOLERANCE, _STANDARD_ERRORS * math.sqrt(roundings) * one_rounding)
 
 
-def relative_error(actual: torch.Tensor, expected: torch.Tensor) -> float:
+def _relative_error(actual: torch.Tensor, expected: torch.Tensor) -> float:
     """Infinite where the two cannot be compared."""
     if actual.shape != expected.shape:
         return math.inf
@@ -52,8 +108,23 @@ def relative_error(actual: torch.Tensor, expected: torch.Tensor) -> float:
     return math.inf if math.isnan(error) else error
 
 
+class _Precisions(TorchFunctionMode):
+    """Notes what is computed in. Under autocast, mixed precision or quantisation, no parameter says so."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.dtypes = {torch.float32}
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **kwargs or {})
+        if isinstance(result, torch.Tensor) and result.dtype.is_floating_point:
+            # Types of 8 bits hold operands, and their products come out in 16.
+            self.dtypes.add(result.dtype if result.dtype.itemsize > 1 else torch.bfloat16)
+        return result
+
+
 @contextmanager
-def conditions(model: torch.nn.Module) -> Iterator[None]:
+def _conditions(model: torch.nn.Module) -> Iterator[None]:
     """No dropout, no graph, and no compilation for sizes and modes that will not come again."""
     modes = {module: module.training for module in model.modules()}
     model.eval()

@@ -1,10 +1,16 @@
+import json
+import multiprocessing
+import os
 import random
+import runpy
+from pathlib import Path
 
 import pytest
 import torch
 
 from bystander.accelerated import Request
 
+JOIN_TIMEOUT_S = 300
 VOCAB = 300
 SIZES = {
     "vocab_size": VOCAB,
@@ -70,3 +76,45 @@ def draw_mix():
         return requests
 
     return draw
+
+
+@pytest.fixture(scope="session")
+def run_ranks(tmp_path_factory):
+    """Runs a script of this folder once for each rank. Returns, for each scenario, what every rank saw."""
+
+    def run(script, size, last_exit_code=0):
+        folder, path = tmp_path_factory.mktemp("ranks"), str(Path(__file__).with_name(script))
+        # The server imports these once and holds no threads, so forking from it is quick and safe.
+        context = multiprocessing.get_context("forkserver" if os.name == "posix" else "spawn")
+        context.set_forkserver_preload(["torch", "transformers.models.llama.modeling_llama", "peft"])
+        ranks = [
+            context.Process(
+                target=runpy.run_path, args=(path, {"RANK": rank, "SIZE": size, "FOLDER": folder})
+            )
+            for rank in range(size)
+        ]
+        for process in ranks:
+            process.start()
+        try:
+            for process in ranks:
+                process.join(JOIN_TIMEOUT_S)
+            assert [process.exitcode for process in ranks] == [0] * (size - 1) + [last_exit_code]
+        finally:
+            for process in ranks:
+                process.kill()
+        seen = [json.loads((folder / f"{rank}.json").read_text()) for rank in range(size)]
+        return {scenario: [each.get(scenario) for each in seen] for scenario in seen[0]}
+
+    return run
+
+
+@pytest.fixture
+def adapted(make_model):
+    """Puts LoRA on a model. Unless told otherwise, it starts as if trained."""
+    peft = pytest.importorskip("peft")
+
+    def adapt(model=None, **settings):
+        config = peft.LoraConfig(**{"init_lora_weights": False, "task_type": "CAUSAL_LM"} | settings)
+        return peft.get_peft_model(model or make_model(), config).eval()
+
+    return adapt

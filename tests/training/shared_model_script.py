@@ -4,18 +4,24 @@ Each rank also computes, by itself and row by row on a plain copy, what all the 
 """
 
 import copy
+import io
 import json
+import math
 import os
+import runpy
 import sys
 import traceback
-from contextlib import nullcontext
+import warnings
+from contextlib import nullcontext, redirect_stdout
 from datetime import timedelta
 from functools import partial
+from pathlib import Path
 
 import peft
 import torch
 import torch.distributed as dist
 import transformers
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
@@ -28,12 +34,20 @@ from bystander.accelerated.planner import RankError
 RANK, SIZE, FOLDER = (globals()[name] for name in ("RANK", "SIZE", "FOLDER"))
 ODD = RANK == SIZE - 1
 TOKEN_BYTES = 10**6
+# Rows of up to 8 tokens take the short factors, so a group that also has a longer row takes two forwards.
+LONGROPE = {
+    "rope_type": "longrope",
+    "original_max_position_embeddings": 8,
+    "short_factor": [1.0] * 8,
+    "long_factor": [8.0] * 8,
+    "factor": 256.0,
+}
 
 
-def make_model(*, seed=0, lora=False, recompute=None, **settings):
+def make_model(*, seed=0, lora=False, recompute=None, weight_size=0.3, **settings):
     torch.manual_seed(seed)
     sizes = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 2}
-    config = transformers.LlamaConfig(vocab_size=50, initializer_range=0.3, **sizes, **settings)
+    config = transformers.LlamaConfig(vocab_size=64, initializer_range=weight_size, **sizes, **settings)
     model = transformers.LlamaForCausalLM(config).train()
     if recompute is not None:
         enable = getattr(model, "activation_checkpointing_enable", None)
@@ -44,15 +58,30 @@ def make_model(*, seed=0, lora=False, recompute=None, **settings):
 
 
 def sharded(model, tail=False, mesh=None, **options):
-    """tail: the grouping that accelerate uses, with the final norm and the output layer apart from the root."""
+    """tail: accelerate's grouping, with the final norm and the output layer apart from the root."""
     options["mesh"] = mesh or LINE
     body = model.get_decoder()
     for layer in body.layers:
         fully_shard(layer, **options)
     if tail:
-        fully_shard(body.embed_tokens, **options)
-        fully_shard([body.norm, model.get_output_embeddings()], **options)
+        tied = [body.embed_tokens] if model.config.tie_word_embeddings else []
+        if not tied:
+            fully_shard(body.embed_tokens, **options)
+        fully_shard([body.norm, *tied, model.get_output_embeddings()], reshard_after_forward=False, **options)
     return fully_shard(model, **options)
+
+
+def sharded_and_recomputed(model):
+    layers = model.get_decoder().layers
+    for place, layer in enumerate(layers):
+        layers[place] = checkpoint_wrapper(layer)
+    return sharded(model)
+
+
+def with_a_spare_parameter(model):
+    """No rank uses it, so it must be left without a gradient."""
+    model.spare = torch.nn.Parameter(torch.ones(3))
+    return DistributedDataParallel(model, find_unused_parameters=True)
 
 
 def without_root(model):
@@ -65,11 +94,18 @@ def group(seed, count=2, **outputs):
     return [Request(row, **(outputs or {"target_tokens": row.roll(-1)})) for row in rows]
 
 
-def work_of(rank, reference=None):
+def work_of(rank, reference=None, no_grad=True):
     """Waves hold one item each. The ranks differ in their number, outputs, grad modes and splits."""
-    frozen = group(7, top_k=2, no_grad=True, checkpoint=reference)
+    frozen = group(7, top_k=2, no_grad=no_grad, checkpoint=reference)
+    longer = Request(torch.tensor([1, 2, 3, 4, 10, 1, 7, 8, 9]), top_k=1)
     if rank == 0:
-        return [group(1), group(2) + frozen, group(3, hidden_states=True), group(4, count=8), frozen]
+        return [
+            [*group(1), longer],
+            group(2) + frozen,
+            group(3, hidden_states=True),
+            group(4, count=8),
+            frozen,
+        ]
     if rank == SIZE - 1:
         return [[*group(5, count=8, logits=True), Request([1])], frozen, group(6, top_k=3, entropy=True)]
     return []
@@ -122,14 +158,15 @@ def expected_losses(model, work, reference):
 
 
 def gradient_of(model):
-    gradients = [each.grad for each in model.parameters() if each.requires_grad]
+    gradients = [each.grad for each in model.parameters() if each.grad is not None]
     return torch.cat(
         [(each.full_tensor() if isinstance(each, DTensor) else each).flatten() for each in gradients]
     )
 
 
 def relative_error(actual, expected):
-    return ((actual - expected).abs().max() / expected.abs().max()).item()
+    """Never NaN, which `max` would pass over."""
+    return ((actual - expected).abs().max() / expected.abs().max()).nan_to_num(math.inf).item()
 
 
 def step(packed, items, body=lambda batch, loss: batch.backward(loss), forward=None, group=None):
@@ -148,7 +185,7 @@ def step(packed, items, body=lambda batch, loss: batch.backward(loss), forward=N
     return total, chunks
 
 
-def train(wrap, *, reference=None, run=step, steps=2, **settings):
+def train(wrap, *, reference=None, no_grad=True, run=step, steps=2, **settings):
     """The worst errors over steps with an update between them, which a stale parameter would not survive."""
     alone = make_model(**settings)
     model = wrap(copy.deepcopy(alone))
@@ -160,7 +197,7 @@ def train(wrap, *, reference=None, run=step, steps=2, **settings):
         checkpoints["ref"] = sharded(copy.deepcopy(reference))
     packed = PackedModel(model, checkpoints=checkpoints)
     optimizers = [torch.optim.SGD(each.parameters(), lr=1e-4) for each in (model, alone)]
-    work = [work_of(rank, "ref" if checkpoints else None) for rank in range(SIZE)]
+    work = [work_of(rank, "ref" if checkpoints else None, no_grad) for rank in range(SIZE)]
     errors = []
     for _ in range(steps):
         total, chunks = run(packed, work[RANK])
@@ -206,6 +243,18 @@ def reductions(accumulate):
     return {"error": relative_error(gradient_of(model), gradient_of(alone)), "reductions": len(calls)}
 
 
+def accumulated_unsharded():
+    """As accelerate's `no_sync` does. Some rank has no work in the loop that reduces."""
+    alone = make_model()
+    model = sharded(copy.deepcopy(alone))
+    packed = PackedModel(model)
+    for reduces, work in ((False, [work_of(rank) for rank in range(SIZE)]), (True, [[group(1)], []])):
+        model.set_requires_gradient_sync(reduces)
+        step(packed, work[RANK])
+        expected_losses(alone, work, None)
+    return {"error": relative_error(gradient_of(model), gradient_of(alone))}
+
+
 def direct(wrap, odd_work=None):
     """Two calls and one backward, without the loop."""
     alone = make_model()
@@ -217,6 +266,15 @@ def direct(wrap, odd_work=None):
         sum(loss_of(packed(Planner(packed.shape).plan(item))) for item in work[RANK]).backward()
         expected_losses(alone, work, None)
     return {"error": relative_error(gradient_of(model), gradient_of(alone))}
+
+
+def example():
+    model = make_model(eos_token_id=None)
+    torch.manual_seed(RANK)
+    with redirect_stdout(io.StringIO()) as printed:
+        script = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "policy_gradient.py"))
+        script["train"](model, 1, 500_000 if ODD else None)
+    return {"weights": model.lm_head.weight.tolist(), "printed": printed.getvalue()}
 
 
 def misused(wrap, use):
@@ -233,6 +291,14 @@ def late_backward(packed, _model):
 def early_update(packed, model):
     optimizer = torch.optim.SGD(model.parameters())
     step(packed, [group(1)], lambda batch, loss: (batch.backward(loss), optimizer.step()))
+
+
+def leave_early(packed, _model):
+    with warnings.catch_warnings(record=True) as caught:
+        for batch in run_waves(Planner(packed.shape), [group(1), group(2)], packed, MemoryMeter("cpu")):
+            batch.backward(loss_of(batch.outputs[0]))
+            break
+    return " ".join(str(each.message) for each in caught)
 
 
 def bad_token(packed, _model):
@@ -264,6 +330,8 @@ for kind, wrap in WRAPPERS.items():
         "tied, recomputed": partial(train, wrap, tie_word_embeddings=True, recompute="plain", steps=1),
         "reentrant": partial(train, wrap, recompute="reentrant", steps=1),
         "sharded reference": partial(train, wrap, reference="sharded", steps=1),
+        "two RoPEs": partial(train, wrap, rope_parameters=LONGROPE, steps=1),
+        "adapter, both with gradients": partial(train, wrap, lora=True, reference="adapter", no_grad=False),
         "plain backward": partial(train, wrap, run=plain_backward, steps=1),
         "own collective": partial(train, wrap, run=with_a_collective_in_the_body, steps=1),
         "retry": partial(train, wrap, run=after_a_failed_attempt(lambda *_: 1 / 0), steps=1),
@@ -276,16 +344,22 @@ for kind, wrap in WRAPPERS.items():
         SCENARIOS[f"{kind}: {name}"] = scenario
 if SIZE == 2:
     SCENARIOS |= {
-        "ddp: unused": partial(train, partial(DistributedDataParallel, find_unused_parameters=True)),
+        "ddp: unused": partial(train, with_a_spare_parameter),
         "ddp: bucket views": partial(train, partial(DistributedDataParallel, gradient_as_bucket_view=True)),
         "ddp: each loop": partial(reductions, accumulate=False),
         "ddp: accumulated": partial(reductions, accumulate=True),
         "ddp: early update": partial(misused, DistributedDataParallel, early_update),
         "ddp: static": partial(misused, partial(DistributedDataParallel, static_graph=True), None),
         "fsdp: tail": partial(train, partial(sharded, tail=True)),
+        "fsdp: tied tail": partial(train, partial(sharded, tail=True), tie_word_embeddings=True),
+        "fsdp: checkpoint_wrapper": partial(train, sharded_and_recomputed, steps=1),
+        "fsdp: accumulated": accumulated_unsharded,
+        "ddp: example": example,
+        "ddp: left early": partial(misused, DistributedDataParallel, leave_early),
         "fsdp: root resharded": partial(train, partial(sharded, reshard_after_forward=True), steps=1),
         "fsdp: hybrid": partial(train, partial(sharded, mesh=GRID), steps=1),
-        "fsdp: bfloat16": partial(train, partial(sharded, mp_policy=BFLOAT16), steps=1),
+        # Sharp attention would magnify the rounding, which is all that this one is about.
+        "fsdp: bfloat16": partial(train, partial(sharded, mp_policy=BFLOAT16), steps=1, weight_size=0.05),
         "fsdp: hook on one rank": partial(misused, sharded, hook_on_one_rank),
         "fsdp: hidden": partial(
             misused, sharded, lambda packed, _: step(packed, [group(1)], forward=lambda plan: packed(plan))

@@ -8,15 +8,11 @@ import numpy as np
 import pytest
 import torch
 
-from bystander.accelerated import ModelShape, Output, PackedModel, Planner, Request, TopK
+from bystander.accelerated import ModelShape, PackedModel, Planner, Request
 from bystander.accelerated.training import head
 from bystander.accelerated.training.head import Head
 from bystander.accelerated.training.outputs import group_outputs
-
-# Both sides do the same float32 arithmetic in another order. A sum of n terms is then off by at most
-# n * eps of its scale, and errors add along the path: a layer's sums span 32 + 16 + 64 + 32 + 32 + 48 = 224
-# terms, the head's 32 + 300, and the backward walks it all again. A wrong mask gives errors near 1.
-TOLERANCE = 2 * (2 * 224 + 332) * torch.finfo(torch.float32).eps
+from tests.training.alone import TOLERANCE, assert_close, assert_same, gradients, run_alone, tensors
 
 ARCHITECTURES = {
     "llama": {},
@@ -35,60 +31,6 @@ ARCHITECTURES = {
 def sliced_head(monkeypatch):
     """Makes even the tiny vocabulary take three slices."""
     monkeypatch.setattr(head, "_MIN_WORKSPACE_LOGITS", 1)
-
-
-def run_alone(model, request):
-    with torch.set_grad_enabled(not request.no_grad):
-        result = model(input_ids=request.input_tokens[None], output_hidden_states=True, use_cache=False)
-        logits, labels, targets = result.logits[0], request.target_tokens, None
-        logprobs = (logits.float() / request.temperature).log_softmax(dim=-1)
-        if labels is not None:
-            targets = logprobs.gather(1, labels.clamp(min=0).view(len(labels), -1)).view(labels.shape)
-            targets = targets * (labels != -100)
-        return Output(
-            target_logprobs=targets,
-            top_k=TopK(*logprobs.topk(request.top_k)) if request.top_k else None,
-            logits=logits if request.logits else None,
-            hidden_states=result.hidden_states[-1][0] if request.hidden_states else None,
-            entropy=-(logprobs.exp() * logprobs).sum(dim=-1) if request.entropy else None,
-        )
-
-
-def tensors(outputs):
-    return [
-        part
-        for output in outputs
-        for part in (
-            output.target_logprobs,
-            *(output.top_k or (None, None)),
-            output.logits,
-            output.hidden_states,
-            output.entropy,
-        )
-    ]
-
-
-def gradients(model, outputs):
-    """Of a loss that weighs every element of every output differently."""
-    model.zero_grad()
-    parts = [part.flatten() for part in tensors(outputs) if part is not None and part.requires_grad]
-    sum((part * torch.arange(len(part), device=part.device).cos()).sum() for part in parts).backward()
-    return torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
-
-
-def assert_close(actual, expected, tolerance=TOLERANCE):
-    assert (actual is None) == (expected is None)
-    if expected is not None:
-        assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
-        assert actual.requires_grad == expected.requires_grad
-        allowed = tolerance * expected.abs().max() if expected.is_floating_point() else 0
-        assert (actual - expected).abs().max() <= allowed
-
-
-def assert_same(model, actual, expected, tolerance=TOLERANCE):
-    for ours, theirs in zip(tensors(actual), tensors(expected), strict=True):
-        assert_close(ours, theirs, tolerance)
-    assert_close(gradients(model, actual), gradients(model, expected), tolerance)
 
 
 @pytest.mark.parametrize("kind", ARCHITECTURES)
@@ -246,24 +188,6 @@ def test_a_request_that_the_model_cannot_run_is_named(bad, message, make_model):
     packed = PackedModel(make_model("gpt2", n_positions=16))
     with pytest.raises(ValueError, match=message):
         packed(Planner(packed.shape).plan([Request([1], [2]), bad]))
-
-
-def test_models_that_packing_would_change_are_refused(make_model):
-    rescaled = make_model()
-    rescaled.lm_head.register_forward_hook(lambda _layer, _inputs, logits: logits * 2)
-    with pytest.raises(ValueError, match="packed logits differ"):
-        PackedModel(rescaled)
-    with pytest.raises(ValueError, match="0 of its 2 layers"):
-        PackedModel(make_model("bloom"))
-    with pytest.raises(ValueError, match="recurrent or convolutional"):
-        PackedModel(make_model("falcon_h1", mamba_d_ssm=32, mamba_n_heads=4, mamba_d_state=8))
-    with pytest.raises(ValueError, match="expected a transformers causal LM"):
-        PackedModel(torch.nn.Linear(2, 2))
-    with pytest.raises(ValueError, match="checkpoint 'deep' has"):
-        PackedModel(make_model(), checkpoints={"deep": make_model(num_hidden_layers=3)})
-    dropping = PackedModel(make_model(attention_dropout=0.1).train())
-    with pytest.raises(ValueError, match="attention dropout"):
-        dropping(Planner(dropping.shape).plan([Request([1], [2])]))
 
 
 def test_without_transformers_the_error_names_the_extra(monkeypatch):

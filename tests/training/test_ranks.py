@@ -1,45 +1,16 @@
 """Real processes over gloo on loopback, and a one-rank NCCL group on a GPU."""
 
-import json
-import multiprocessing
-import os
-import runpy
-from pathlib import Path
-
 import pytest
 import torch
 import torch.distributed as dist
 
 from bystander.accelerated import AdmissionError, ModelShape, Planner, Request
 
-RANK_SCRIPT = str(Path(__file__).with_name("rank_script.py"))
-JOIN_TIMEOUT_S = 120
-
 
 @pytest.fixture(scope="module", params=[2, 3])
-def outcomes(request, tmp_path_factory):
-    """For each scenario of rank_script.py, what every rank saw. The last rank is the odd one out."""
-    size, folder = request.param, tmp_path_factory.mktemp("ranks")
-    # The server imports torch once and holds no threads, so forking from it is quick and safe.
-    context = multiprocessing.get_context("forkserver" if os.name == "posix" else "spawn")
-    context.set_forkserver_preload(["torch"])
-    ranks = [
-        context.Process(
-            target=runpy.run_path, args=(RANK_SCRIPT, {"RANK": rank, "SIZE": size, "FOLDER": folder})
-        )
-        for rank in range(size)
-    ]
-    for process in ranks:
-        process.start()
-    try:
-        for process in ranks:
-            process.join(JOIN_TIMEOUT_S)
-        assert [process.exitcode for process in ranks] == [0] * (size - 1) + [9]
-    finally:
-        for process in ranks:
-            process.kill()
-    seen = [json.loads((folder / f"{rank}.json").read_text()) for rank in range(size)]
-    return {scenario: [each.get(scenario) for each in seen] for scenario in seen[0]}
+def outcomes(request, run_ranks):
+    """The last rank is the odd one out, and dies in the last scenario."""
+    return run_ranks("rank_script.py", request.param, last_exit_code=9)
 
 
 @pytest.mark.parametrize(
