@@ -13,9 +13,10 @@ import os
 
 import torch
 import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
 from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedModel
 
-from bystander.accelerated import MemoryMeter, PackedModel, Planner, Request, run_waves
+from bystander.accelerated import AdmissionError, MemoryMeter, PackedModel, Planner, Request, run_waves
 
 PROMPTS = 4
 PROMPT_TOKENS = 24
@@ -37,37 +38,53 @@ def roll_out(model: PreTrainedModel) -> tuple[list[list[Request]], torch.Tensor]
     return [list(map(Request, *group)) for group in zip(inputs, labels, strict=True)], rewards
 
 
-def train(model: PreTrainedModel, steps: int) -> None:
+def add_gradients(
+    packed: PackedModel,
+    planner: Planner,
+    meter: MemoryMeter,
+    items: list[list[Request]],
+    weights: torch.Tensor,
+) -> list[int]:
+    """weights: [items, requests in each]. Returns how many completions each wave held."""
+    widths = []
+    for batch in run_waves(planner, items, packed, meter):
+        loss = sum(
+            -weight * output.target_logprobs.sum()
+            for index, outputs in zip(batch.wave.indices, batch.outputs, strict=True)
+            for weight, output in zip(weights[index], outputs, strict=True)
+        )
+        batch.backward(loss)
+        widths.append(sum(map(len, batch.items)))
+    return widths
+
+
+def train(model: PreTrainedModel, steps: int, limit_bytes: int | None) -> None:
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-2)
-    packed = PackedModel(model)
-    planner, meter = Planner(packed.shape), MemoryMeter(model.device)
+    packed = PackedModel(DistributedDataParallel(model) if dist.is_initialized() else model)
+    planner, meter = Planner(packed.shape), MemoryMeter(model.device, limit_bytes=limit_bytes)
     for step in range(steps):
         groups, rewards = roll_out(model)
-        advantages = rewards - rewards.mean(dim=1, keepdim=True)
-        optimizer.zero_grad(set_to_none=False)
-        widths = []
-        for batch in run_waves(planner, groups, packed, meter):
-            loss = sum(
-                -advantage * output.target_logprobs.sum()
-                for index, outputs in zip(batch.wave.indices, batch.outputs, strict=True)
-                for advantage, output in zip(advantages[index], outputs, strict=True)
-            )
-            # Dividing by the whole step's size keeps the gradient the same however the waves fall.
-            batch.backward(loss / rewards.numel())
-            widths.append(len(batch.items))
-        if dist.is_initialized():
-            for parameter in model.parameters():
-                dist.all_reduce(parameter.grad)
-                parameter.grad /= dist.get_world_size()
+        # Dividing by the whole step's size keeps the gradient the same however the waves fall.
+        weights = (rewards - rewards.mean(dim=1, keepdim=True)) / rewards.numel()
+        optimizer.zero_grad()
+        try:
+            widths = add_gradients(packed, planner, meter, groups, weights)
+        except AdmissionError:
+            # A whole group does not fit, on this rank or another. As separate items, its requests may
+            # fall in different waves, and those in one wave still share their prompt.
+            optimizer.zero_grad()
+            singles = [[request] for group in groups for request in group]
+            widths = add_gradients(packed, planner, meter, singles, weights.view(-1, 1))
         optimizer.step()
         if not dist.is_initialized() or dist.get_rank() == 0:
-            print(f"step {step}: reward {rewards.mean():.2f}, groups in each wave {widths}")
+            print(f"step {step}: reward {rewards.mean():.2f}, completions in each wave {widths}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--steps", type=int, default=12)
-    steps = parser.parse_args().steps
+    parser.add_argument("--limit-bytes", type=int, help="the most memory to use on the device")
+    arguments = parser.parse_args()
     on_gpu = torch.cuda.is_available()
     if on_gpu:
         torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
@@ -84,7 +101,7 @@ def main() -> None:
     )
     model = AutoModelForCausalLM.from_config(config).to("cuda" if on_gpu else "cpu")
     torch.manual_seed(1 + int(os.environ.get("RANK", 0)))  # The same weights on every rank, other prompts.
-    train(model, steps)
+    train(model, arguments.steps, arguments.limit_bytes)
     if dist.is_initialized():
         dist.destroy_process_group()
 
