@@ -33,7 +33,7 @@ def find_spikes(samples: Sequence[Sample]) -> list[Sample]:
     np.fill_diagonal(like, False)
     explained = (like * growth * costs).max(axis=1)
     spikes = (repeats == 1) & (like @ repeats >= ENOUGH_REPEATS) & (costs > _SPIKE_HEIGHT * explained)
-    return [samples[index] for index in np.flatnonzero(spikes)]
+    return [samples[index] for index in np.flatnonzero(spikes).tolist()]
 
 
 def spike_bytes(spike: Sample, point: Point) -> float:

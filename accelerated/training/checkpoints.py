@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -98,12 +98,11 @@ def read_checkpoint(name: Any, given: Any, main: Decoder) -> Checkpoint:
             f"checkpoint {name!r} must be a model, or a function that returns a context manager (such as "
             f"model.disable_adapter, without the call); got {type(given).__name__}"
         )
-    owner = getattr(given, "__self__", None)
-    if hasattr(owner, "get_output_embeddings") and set(main.wrapped.root.parameters()).isdisjoint(
-        owner.parameters()  # pyright: ignore[reportOptionalMemberAccess]
-    ):
+    owner: Any = getattr(given, "__self__", None)
+    ours = set(main.wrapped.root.parameters())
+    if hasattr(owner, "get_output_embeddings") and ours.isdisjoint(owner.parameters()):
         raise ValueError(
             f"checkpoint {name!r} is a method of another model, so it would leave this one as it is and the "
             "two would never differ"
         )
-    return Switched(main, name, given)
+    return Switched(main, name, cast(Switch, given))

@@ -36,7 +36,7 @@ class Decoder:
         # Where the output layer is called `decoder`, transformers takes that for the body.
         body = body if hasattr(body, "config") else self._model
         check_layers(self._name, self._model, body)
-        self._config = body.config
+        self._config: Any = body.config
         layer = self._model.get_output_embeddings()
         self.shape = ModelShape(
             layer.in_features,
@@ -82,7 +82,7 @@ class Decoder:
                     f"request {index}: {len(rows)} tokens, but packed {self._name} takes "
                     f"{self.lengths.max_tokens} (its {self.lengths.limit})"
                 )
-        return read_labels(group, self.shape.vocab_size)
+        return read_labels(group, self._model.get_output_embeddings().out_features)
 
     def run(self, group: PackedGroup, labels: Labels, grad_enabled: bool) -> Forward:
         self.check_set_up()
@@ -126,15 +126,15 @@ class Decoder:
             return at_output_layer(hidden)
 
         with attention.selected(self._config), self._standing_in(counted), explaining_fullgraph(self._name):
-            logits = root(
+            result = root(
                 input_ids=upload(group.tokens[None], device),
                 position_ids=upload(group.positions[None], device),
                 use_cache=False,
                 **{attention.NAME: this},
-            )[0]
+            )
         if len(calls) != 1:
             raise cannot_run(self._name, f"its forward calls its output layer {len(calls)} times, not once")
-        return logits
+        return result.logits
 
     @contextmanager
     def _standing_in(self, at_output_layer: Callable[[torch.Tensor], torch.Tensor]) -> Iterator[None]:

@@ -95,7 +95,7 @@ def join_in_turn(
 
 class _InTurn(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, _anchor: Tensor, forwards: list[Forward], around: Any) -> tuple[Tensor, ...]:
+    def forward(ctx: Any, _anchor: Tensor, forwards: list[Any], around: Any) -> tuple[Tensor, ...]:
         ctx.set_materialize_grads(False)
         ctx.around = around
         ctx.turns = [(forward.receipt, differentiable(forward.outputs)) for forward in forwards]
@@ -112,5 +112,6 @@ class _InTurn(torch.autograd.Function):
                 receipt, tensors = ctx.turns.pop()
                 pairs = [(tensor, gradients.pop()) for tensor in reversed(tensors)]
                 used = [(tensor, gradient) for tensor, gradient in pairs if gradient is not None]
-                torch.autograd.backward(*zip((receipt, torch.zeros_like(receipt)), *used, strict=True))
+                starts, slopes = zip((receipt, torch.zeros_like(receipt)), *used, strict=True)
+                torch.autograd.backward(starts, slopes)
         return None, None, None

@@ -58,6 +58,8 @@ def check_adapters(name: str, model: Any) -> None:
 def check_output_layer(name: str, layer: Any) -> None:
     """Logits are computed from the layer's weight and bias, so nothing else may take part in them."""
     kind = type(layer)
+    if layer is None:
+        raise cannot_run(name, "it has no output layer: load it with AutoModelForCausalLM")
     if hasattr(layer, "base_layer") or hasattr(layer, "original_module"):
         raise cannot_run(
             name,
@@ -89,7 +91,7 @@ def check_output_layer(name: str, layer: Any) -> None:
 def explaining_fullgraph(name: str) -> Iterator[None]:
     try:
         yield
-    except torch._dynamo.exc.Unsupported as error:
+    except RuntimeError as error:
         if "torch.compiler.disable" not in str(error):
             raise
         raise cannot_run(

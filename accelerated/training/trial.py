@@ -39,7 +39,7 @@ def run(
     group = tiny_group(shape, grad_enabled=False, logits=True)
     with _conditions(root), _Precisions() as precisions:
         # First, so that a model which cannot run at all gives its own error.
-        alone = root(input_ids=group.tokens[group.rows[-1]][None].to(device), use_cache=False)[0][0]
+        alone = root(input_ids=group.tokens[group.rows[-1]][None].to(device), use_cache=False).logits[0]
         try:
             result = forward(group, group.positions)
             moved = forward(group, group.positions.flip(0))
@@ -90,11 +90,14 @@ def tolerance(shape: ModelShape, dtypes: Iterable[torch.dtype], *, layers: bool)
     """
     float32_eps = torch.finfo(torch.float32).eps
     eps = max(float32_eps, *(torch.finfo(dtype).eps for dtype in dtypes))
-    if "tf32" in (torch.backends.cuda.matmul.fp32_precision, torch.backends.mkldnn.matmul.fp32_precision):
+    backends: Any = torch.backends
+    shortcuts = {backends.cuda.matmul.fp32_precision, backends.mkldnn.matmul.fp32_precision}
+    if "tf32" in shortcuts:
         eps = max(eps, torch.finfo(torch.float16).eps)  # TF32 keeps as many digits.
-    if torch.backends.mkldnn.matmul.fp32_precision == "bf16":
+    if "bf16" in shortcuts:
         eps = max(eps, torch.finfo(torch.bfloat16).eps)
-    one_rounding = eps + math.sqrt(shape.hidden_size) * float32_eps
+    # A rounding errs evenly within eps / 2. Attention and routing magnify that, so layers are allowed eps.
+    one_rounding = (eps if layers else eps / math.sqrt(12)) + math.sqrt(shape.hidden_size) * float32_eps
     roundings = _ROUNDINGS_IN_THE_HEAD + layers * shape.num_layers * _ROUNDINGS_IN_A_LAYER
     return min(_MAX_TOLERANCE, _STANDARD_ERRORS * math.sqrt(roundings) * one_rounding)
 

@@ -17,17 +17,19 @@ class Wrapped:
     """
 
     def __init__(self, root: Any) -> None:
-        self.root = self.model = root
-        self.replicas: Any = None  # the DistributedDataParallel, if there is one
-        while isinstance(self.model, DistributedDataParallel | torch._dynamo.OptimizedModule):
-            if isinstance(self.model, DistributedDataParallel):
-                self.replicas, self.model = self.model, self.model.module
+        self.root = root
+        model, replicas = root, None
+        while isinstance(model, DistributedDataParallel | torch._dynamo.OptimizedModule):
+            if isinstance(model, DistributedDataParallel):
+                replicas, model = model, model.module
             else:
-                self.model = self.model._orig_mod
+                model = model._orig_mod
+        self.model: Any = model
+        self.replicas: Any = replicas  # the DistributedDataParallel, if there is one
         self.name = type(self.model).__name__
         if self.name == "FullyShardedDataParallel":
             raise ValueError("FullyShardedDataParallel is not supported: shard the model with fully_shard")
-        if not isinstance(self.model, torch.nn.Module) or not hasattr(self.model, "get_output_embeddings"):
+        if not isinstance(model, torch.nn.Module) or not hasattr(model, "get_output_embeddings"):
             raise ValueError(
                 "expected a transformers causal LM, by itself or under PEFT, torch.compile, "
                 f"DistributedDataParallel or fully_shard; got {self.name}"

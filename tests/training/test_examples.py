@@ -71,3 +71,4 @@ def test_it_raises_its_reward(with_trl):
 
 def test_it_refuses_inputs_that_it_would_ignore(with_trl):
     assert with_trl[1]["images"] == ["ValueError: PackedGRPOTrainer does not support pixel_values"]
+    assert "`forward` has been replaced" in with_trl[1]["float32 head"][0]

@@ -1,6 +1,8 @@
 """What is put on a model's root takes effect in a packed call."""
 
 import copy
+import gc
+import weakref
 from dataclasses import replace
 
 import pytest
@@ -68,6 +70,17 @@ def test_fullgraph_is_refused_with_the_cause(compiler, make_model):
     model.model.layers[0].self_attn.compile(backend=compiler, fullgraph=True)
     with pytest.raises(ValueError, match="compiled with fullgraph=True"):
         run_packed(PackedModel(model), rows(5))
+
+
+def test_a_wave_frees_its_activations_without_the_garbage_collector(make_model, cleanup):
+    model, states = make_model(), []
+    packed = PackedModel(model)
+    model.model.norm.register_forward_hook(lambda _layer, _inputs, hidden: states.append(weakref.ref(hidden)))
+    gc.disable()
+    cleanup.callback(gc.enable)
+    for _ in run_waves(Planner(packed.shape), [rows(5), rows(9), rows(7)], packed, MemoryMeter("cpu")):
+        assert [state() for state in states[:-1]] == [None] * (len(states) - 1)
+    assert [state() for state in states] == [None] * 3
 
 
 def shard(model):

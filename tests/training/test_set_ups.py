@@ -73,6 +73,19 @@ def test_layers_between_the_body_and_the_output_layer_are_run(kind, settings, ma
     assert_as_alone(model, PackedModel(model), rows(12, 9))
 
 
+def test_a_model_that_returns_its_routers_loss_is_right(make_model):
+    model = make_model("mixtral", output_router_logits=True, num_local_experts=3)
+    assert_as_alone(model, PackedModel(model), rows(12, 9))
+
+
+def test_a_label_is_checked_against_a_vocabulary_that_has_shrunk(make_model):
+    model = make_model()
+    packed = PackedModel(model)
+    model.resize_token_embeddings(200)
+    with pytest.raises(ValueError, match="target_tokens holds 250"):
+        run_packed(packed, [Request([1], [250])])
+
+
 def hook_the_output_layer(model):
     model.lm_head.register_forward_hook(lambda _layer, _inputs, logits: logits * 1.02)
 
@@ -114,7 +127,7 @@ def adapt(**settings):
     ],
 )
 def test_a_change_is_refused_whenever_it_is_made(change, cause, afterwards, make_model):
-    model = make_model()
+    model = make_model(dtype=torch.bfloat16)  # where the trial sees least
     packed = PackedModel(model)
     changed = change(model) or model
     for _ in range(2):
@@ -146,6 +159,7 @@ def test_the_hooks_of_a_device_map_are_welcome(make_model):
     [
         ("PromptTuningConfig", {"num_virtual_tokens": 3}, "PROMPT_TUNING puts virtual tokens"),
         ("PrefixTuningConfig", {"num_virtual_tokens": 3}, "PREFIX_TUNING puts virtual tokens"),
+        ("ShadowConfig", {}, "attention of its own"),
         ("LilyConfig", {"target_modules": ["q_proj"]}, "averages its router over all tokens"),
     ],
 )
@@ -174,6 +188,8 @@ def test_models_that_packing_would_change_are_refused_even_in_bfloat16(kind, set
 def test_what_is_no_model_or_has_attention_dropout_is_refused(make_model):
     with pytest.raises(ValueError, match="expected a transformers causal LM"):
         PackedModel(torch.nn.Linear(2, 2))
+    with pytest.raises(ValueError, match="it has no output layer"):
+        PackedModel(make_model().model)
     dropping = PackedModel(make_model(attention_dropout=0.1).train())
     with pytest.raises(ValueError, match="attention dropout"):
         run_packed(dropping, rows(9))
@@ -207,6 +223,19 @@ def test_the_trial_sees_a_leak_that_the_dtype_cannot_explain(dtype, share, make_
 def test_rounding_in_a_deep_model_passes_the_trial(dtype, make_model):
     model = make_model(dtype=dtype, num_hidden_layers=32, hidden_size=256, initializer_range=0.05)
     assert PackedModel(model).shape.dtype_bytes == dtype.itemsize
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("gemma2", {"final_logit_softcapping": 3.0}),
+        ("granite", {"logits_scaling": 7.0}),
+        ("cohere", {"logit_scale": 0.3}),
+        ("minicpm3", {"num_key_value_heads": 2, "dim_model_base": 24}),
+    ],
+)
+def test_rounding_in_a_scaled_output_layer_passes_the_trial(kind, settings, make_model):
+    assert PackedModel(make_model(kind, dtype=torch.bfloat16, **settings)).shape.dtype_bytes == 2
 
 
 def test_the_tolerance_follows_what_is_computed_in(make_model, monkeypatch):

@@ -116,6 +116,7 @@ if SIZE == 1:
         "bfloat16": partial(beside_trl, bf16=True, max_steps=1),
         "rewards": rewards,
         "images": unsupported,
+        "float32 head": partial(beside_trl, cast_lm_head_to_fp32=True),
     }
 else:
     os.environ |= {
