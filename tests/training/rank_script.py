@@ -1,14 +1,11 @@
 """One rank of test_ranks.py, which supplies RANK, SIZE and FOLDER. All scenarios share one process group."""
 
-import json
 import os
-import sys
-from datetime import timedelta
 
 import torch
-import torch.distributed as dist
 
 from bystander.accelerated import MemoryMeter, ModelShape, Planner, Request, run_waves
+from tests.training.in_a_rank import join_group, record
 
 RANK, SIZE, FOLDER = (globals()[name] for name in ("RANK", "SIZE", "FOLDER"))
 ODD = RANK == SIZE - 1
@@ -60,13 +57,5 @@ SCENARIOS = {
     "dies": lambda: widths(rows(3), body=lambda: os._exit(9)),
 }
 
-os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
-store = dist.FileStore(str(FOLDER / "store"), SIZE)
-dist.init_process_group("gloo", store=store, rank=RANK, world_size=SIZE, timeout=timedelta(seconds=60))
-outcomes = {}
-for name, scenario in SCENARIOS.items():
-    try:
-        outcomes[name] = scenario()
-    except Exception as error:
-        outcomes[name] = f"{type(error).__name__}: {error}"
-    (FOLDER / f"{RANK}.json").write_text(json.dumps(outcomes))
+join_group(RANK, SIZE, FOLDER)
+record(SCENARIOS, RANK, FOLDER)

@@ -5,15 +5,10 @@ Each rank also computes, by itself and row by row on a plain copy, what all the 
 
 import copy
 import io
-import json
 import math
-import os
 import runpy
-import sys
-import traceback
 import warnings
 from contextlib import nullcontext, redirect_stdout
-from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
@@ -30,6 +25,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from bystander.accelerated import MemoryMeter, PackedModel, Planner, Request, run_waves
 from bystander.accelerated.planner import RankError
+from tests.training.in_a_rank import join_group, record
 
 RANK, SIZE, FOLDER = (globals()[name] for name in ("RANK", "SIZE", "FOLDER"))
 ODD = RANK == SIZE - 1
@@ -311,10 +307,7 @@ def hook_on_one_rank(packed, model):
     return step(packed, [group(1)])[1]
 
 
-os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
-torch.set_num_threads(1)
-store = dist.FileStore(str(FOLDER / "store"), SIZE)
-dist.init_process_group("gloo", store=store, rank=RANK, world_size=SIZE, timeout=timedelta(seconds=60))
+join_group(RANK, SIZE, FOLDER)
 LINE = init_device_mesh("cpu", (SIZE,))
 GRID = init_device_mesh("cpu", (SIZE, 1), mesh_dim_names=("replicate", "shard"))
 BFLOAT16 = MixedPrecisionPolicy(param_dtype=torch.bfloat16, reduce_dtype=torch.float32)
@@ -367,12 +360,5 @@ if SIZE == 2:
         "fsdp: no root": partial(misused, without_root, None),
     }
 
-outcomes = {}
-for name, scenario in SCENARIOS.items():
-    try:
-        outcomes[name] = scenario()
-    except Exception as error:
-        traceback.print_exc()
-        outcomes[name] = f"{type(error).__name__}: {error}"
-    (FOLDER / f"{RANK}.json").write_text(json.dumps(outcomes))
+record(SCENARIOS, RANK, FOLDER)
 dist.destroy_process_group()

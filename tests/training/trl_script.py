@@ -3,23 +3,20 @@
 import ast
 import contextlib
 import io
-import json
 import math
 import os
 import runpy
-import sys
-import traceback
-from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
 import huggingface_hub.constants
 import peft
 import torch
-import torch.distributed as dist
 from accelerate.state import AcceleratorState
 from transformers import AutoModelForCausalLM, set_seed
 from trl import GRPOConfig, GRPOTrainer
+
+from tests.training.in_a_rank import join_group, record
 
 RANK, SIZE, FOLDER = (globals()[name] for name in ("RANK", "SIZE", "FOLDER"))
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "trl_grpo.py"))
@@ -119,24 +116,8 @@ if SIZE == 1:
         "float32 head": partial(beside_trl, cast_lm_head_to_fp32=True),
     }
 else:
-    os.environ |= {
-        "RANK": str(RANK),
-        "LOCAL_RANK": str(RANK),
-        "WORLD_SIZE": str(SIZE),
-        "OMP_NUM_THREADS": "1",
-    }
-    os.environ |= {
-        "MASTER_ADDR": "127.0.0.1",
-        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
-    }
-    store = dist.FileStore(str(FOLDER / "store"), SIZE)
-    dist.init_process_group("gloo", store=store, rank=RANK, world_size=SIZE, timeout=timedelta(seconds=60))
+    os.environ.update(RANK=str(RANK), LOCAL_RANK=str(RANK), WORLD_SIZE=str(SIZE))
+    os.environ.update(MASTER_ADDR="127.0.0.1", OMP_NUM_THREADS="1")
+    join_group(RANK, SIZE, FOLDER)
 
-outcomes = {}
-for name, scenario in SCENARIOS.items():
-    try:
-        outcomes[name] = scenario()
-    except Exception as error:
-        traceback.print_exc()
-        outcomes[name] = f"{type(error).__name__}: {error}"
-    (FOLDER / f"{RANK}.json").write_text(json.dumps(outcomes))
+record(SCENARIOS, RANK, FOLDER)
