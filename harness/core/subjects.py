@@ -10,8 +10,12 @@ HARNESS_FOLDERS = tuple(f"{_PACKAGE / name}{os.sep}" for name in ("harness", "pr
 _LIBRARY_FOLDERS = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib"))
 
 
+def _is_installed(path: str) -> bool:
+    return "/site-packages/" in path or "/dist-packages/" in path
+
+
 def is_library(path: str) -> bool:
-    return path.startswith((*_LIBRARY_FOLDERS, "<")) or "-packages/" in path
+    return path.startswith((*_LIBRARY_FOLDERS, "<")) or _is_installed(path)
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,7 @@ class Subject:
         if path.startswith(HARNESS_FOLDERS):
             return False
         if any(
-            path.startswith(root + os.sep) and "-packages/" not in path[len(root) :] for root in self.roots
+            path.startswith(root + os.sep) and not _is_installed(path[len(root) :]) for root in self.roots
         ):
             return not path.startswith(_LIBRARY_FOLDERS) or any(map(is_library, self.roots))
         if self.kind != "adapter":

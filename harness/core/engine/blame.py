@@ -1,10 +1,11 @@
 """Decides whose fault an exception is. Only the subject's is a finding."""
 
 import linecache
+import re
 import sys
 import textwrap
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
@@ -15,16 +16,33 @@ from ..subjects import HARNESS_FOLDERS, is_library
 from .records import Failure
 
 _MAX_VALUE_LENGTH = 300
+_PRINTED_FRAME = re.compile(r'File "(.+)", line (\d+), in (.+)')
 
 
-def _chain(error: BaseException | None) -> Iterator[BaseException]:
-    while error is not None:
-        yield error
-        error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+def _chain(
+    error: BaseException, counts: Callable[[BaseException], bool] = lambda handled: True
+) -> list[BaseException]:
+    """The error, its causes, a group's members, and those that were being handled, if they count."""
+    links = [error]
+    for link in links:
+        behind = list(link.exceptions) if isinstance(link, BaseExceptionGroup) else []
+        if link.__cause__ is not None:
+            behind.append(link.__cause__)
+        elif link.__context__ is not None and not link.__suppress_context__ and counts(link.__context__):
+            behind.append(link.__context__)
+        links += [new for new in behind if not any(new is old for old in links)]
+    return links
+
+
+def _message(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return "(its text cannot be shown)"
 
 
 def _sentence(error: BaseException) -> str:
-    text = str(error) if isinstance(error, CannotRun) else f"{type(error).__name__}: {error}"
+    text = str(error) if isinstance(error, CannotRun) else f"{type(error).__name__}: {_message(error)}"
     return textwrap.shorten(text[:2000], 600, placeholder=" ...")
 
 
@@ -35,6 +53,11 @@ def _show(value: object) -> str:
         return f"a {type(value).__name__}"
     half = _MAX_VALUE_LENGTH // 2
     return text if len(text) <= _MAX_VALUE_LENGTH else f"{text[:half]} ... {text[-half:]}"
+
+
+def _text(value: object) -> str:
+    """A finding leaves this process, so it may hold none of the subject's objects."""
+    return value if type(value) is str else _show(value)
 
 
 def _first_difference(actual: Any, expected: Any, index: str = "") -> str | None:
@@ -76,24 +99,35 @@ class Blame:
         return any(isinstance(file, str) and self._owns(file) for file in files)
 
     def _where(self, error: BaseException) -> tuple[str, ...]:
-        frames = (pair for link in _chain(error) for pair in traceback.walk_tb(link.__traceback__))
-        own = (
-            f"{f.f_code.co_filename}:{line} in {f.f_code.co_name}"
-            for f, line in frames
-            if self._runs_subject(f)
-        )
-        return tuple(dict.fromkeys(own))[-3:]
+        """The subject's last frames on the way to the error. With none, it is not the subject's."""
+        frames: list[tuple[str, int, str]] = []
+        for link in _chain(error, self._was_not_handled_by_gate):
+            frames += [
+                (frame.f_code.co_filename, line, frame.f_code.co_name)
+                for frame, line in traceback.walk_tb(link.__traceback__)
+                if self._runs_subject(frame)
+            ]
+            if type(link).__name__.endswith("RemoteTraceback"):  # A pool's worker sends its stack as text.
+                frames += [frame for frame in _PRINTED_FRAME.findall(str(link)) if self._owns(frame[0])]
+        # A name that the gate misspelt, or a wrong argument, passes through `__getattr__` or an inherited
+        # `__call__` and reaches none of the subject's work.
+        reached_work = any(self._owns(file) and name != "__getattr__" for file, _, name in frames)
+        if isinstance(error, AttributeError | TypeError) and not reached_work:
+            return ()
+        return tuple(dict.fromkeys(f"{file}:{line} in {name}" for file, line, name in frames))[-3:]
+
+    def _was_not_handled_by_gate(self, error: BaseException) -> bool:
+        """What a gate catches, it expects. A typo in its handler is its own."""
+        catcher = traceback.extract_tb(error.__traceback__, limit=1)
+        return not any(self._is_users(frame.filename) and not self._owns(frame.filename) for frame in catcher)
+
+    def _is_users(self, file: str) -> bool:
+        ours_or_library = is_library(file) or file.startswith(HARNESS_FOLDERS)
+        return self._owns(file) or file.endswith("_gate.py") or not ours_or_library
 
     def _users_frames(self, error: BaseException) -> list[traceback.FrameSummary]:
         """The frames in gates and in the subject, outermost first."""
-        frames = traceback.extract_tb(error.__traceback__)
-        return [
-            frame
-            for frame in frames
-            if self._owns(frame.filename)
-            or frame.filename.endswith("_gate.py")
-            or not (is_library(frame.filename) or frame.filename.startswith(HARNESS_FOLDERS))
-        ]
+        return [f for f in traceback.extract_tb(error.__traceback__) if self._is_users(f.filename)]
 
     def error(self, error: BaseException) -> CannotRun:
         """For what is not the subject's fault: the cause, with its file and line."""
@@ -113,7 +147,8 @@ class Blame:
         """Raises `CannotRun` unless the subject is at fault."""
         where = self._where(error)
         if isinstance(error, Violation):
-            return Failure("violation", error.what, error.expected, error.actual, detail=error.detail)
+            what, expected, actual = map(_text, (error.what, error.expected, error.actual))
+            return Failure("violation", what, expected, actual, detail=tuple(map(_text, error.detail)))
         if isinstance(error, KernelFault):
             return Failure("violation", error.what, error.expected, error.actual, where=where)
         if isinstance(error, CannotRun) or _is_for_want_of_something(error):
@@ -137,16 +172,16 @@ def _is_a_failed_check(error: BaseException) -> bool:
         return True
     names = (frame.name for frame in traceback.extract_tb(error.__traceback__))
     innermost = traceback.extract_tb(error.__traceback__)[-1].filename
-    asked_for = any(name.startswith("assert") for name in names) or not is_library(innermost)
-    return isinstance(error, AssertionError) and asked_for
+    asked_for = any(name.startswith("assert") for name in names) or "/_pytest/" in innermost
+    return isinstance(error, AssertionError) and (asked_for or not is_library(innermost))
 
 
 def _is_for_want_of_something(error: BaseException) -> bool:
     """A missing package, a stand-in that a library refused, or what the machine or the interpreter lacks."""
     for link in _chain(error):
-        frames = traceback.extract_tb(link.__traceback__)
+        frames, text = traceback.extract_tb(link.__traceback__), _message(link)
         in_interpreter = bool(frames) and frames[-1].filename.endswith("triton/runtime/interpreter.py")
-        if isinstance(link, ImportError) or "StandIn" in str(link) or "CUDA out of memory" in str(link):
+        if isinstance(link, ImportError) or "StandIn" in text or "CUDA out of memory" in text:
             return True
         if isinstance(link, NotImplementedError) and in_interpreter:
             return True

@@ -2,8 +2,9 @@
 
 import random
 import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -38,6 +39,23 @@ def _refuse_used_stand_ins(loaded: Loaded, error: BaseException | None = None) -
         )
         usage.used.clear()
         raise loaded.blame.error(problem.with_traceback(error and error.__traceback__))
+
+
+@contextmanager
+def _raising_for_threads() -> Iterator[None]:
+    """Python only prints an exception that ends a thread, so an `assert` there could never fail a law."""
+    errors: list[BaseException] = []
+
+    def keep(ended: threading.ExceptHookArgs) -> None:
+        if ended.exc_value is not None and ended.exc_type is not SystemExit:
+            errors.append(ended.exc_value)
+
+    threading.excepthook = keep
+    try:
+        yield
+    finally:
+        if errors:
+            raise errors[0]
 
 
 class Runner:
@@ -95,7 +113,7 @@ class Runner:
         failure = None
         try:
             try:
-                with self._guard():
+                with self._guard(), _raising_for_threads():
                     fields.extend(action())
             finally:
                 _refuse_used_stand_ins(self._loaded, sys.exception())
