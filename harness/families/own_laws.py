@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from ...properties import plain
 from ...properties.law import LAWS, Law
+from ...properties.trace import trace
 from ..core.declarations import Snapshot, Target
 from ..core.errors import CannotRun
 from ..core.loading import asserts
@@ -59,10 +60,20 @@ def _require_a_verdict(function: Callable[..., Any], returned: object) -> None:
         raise CannotRun(f"{name_of(function)} returned a truth value, which breaks no law. Write assert")
 
 
+def _as_plain(value: Any) -> Any:
+    """Tensors as lists, also where a function gives several in a tuple or a dict."""
+    if isinstance(value, Mapping):
+        return {key: _as_plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        items = [_as_plain(item) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
 def _as_text(value: Any) -> str | None:
     """Equal exactly when the values are. None for an object that has no such text."""
     try:
-        return plain.exact_text(value.tolist() if hasattr(value, "tolist") else value)
+        return plain.exact_text(_as_plain(value))
     except (TypeError, RecursionError):
         return None
 
@@ -85,14 +96,21 @@ def target(
 
     def values_seen(device: str, case: Arguments, features: frozenset[str]) -> Iterator[tuple[str, str]]:
         """What the law's asserts compare, and what it returns."""
-        seen: list[tuple[str, str | None]] = []
-        asserts.log.on_value = lambda source, value: seen.append((source, _as_text(value)))
+        seen: list[tuple[str, str]] = []
+
+        def note(source: str, value: object) -> None:
+            if (text := _as_text(value)) is not None:
+                seen.append((source, text))
+            elif not callable(value):
+                trace.mark(f"not compared: {source} ({type(value).__name__})")
+
+        asserts.log.on_value = note
         try:
             if (returned := call(device, case)) is not None:
-                seen.append(("what the law returns", _as_text(returned)))
+                note("what the law returns", returned)
         finally:
             asserts.log.on_value = None
-            yield from ((source, text) for source, text in seen if text is not None)
+            yield from seen
 
     sentence = (inspect.getdoc(getattr(function, "func", function)) or "").partition("\n")[0]
     law = Law(id, sentence, case_type, lambda scope: cases, check, frozenset(), kernels, 1.0, ())

@@ -1,5 +1,7 @@
 """An old fault hides no new one: `check --base`, and `control` on laws that are still broken."""
 
+import re
+
 import pytest
 
 GATE = """
@@ -100,3 +102,36 @@ def test_a_failure_at_an_earlier_step_is_new(report, own_store):
     assert (result["inherited"], result["failure"]["step"]) == (False, 1)
     (result,) = report("check", late, "--base", early, "--law", "*extents*", expect=0)["results"]
     assert result["inherited"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "code"),
+    [("n + (n > 1)", "n + 1", 1), ("n // (n < 2)", "n // 0", 1), ("n + 1", "n // (n < 2)", 0)],
+    ids=["an earlier round of a loop", "an earlier exception", "a later exception"],
+)
+def test_each_run_of_an_assert_is_a_step(write, check, old, new, code):
+    gate = """
+    import mine
+
+    @gate.law("same", {})
+    def same():
+        for n in range(3):
+            assert mine.same(n) == n
+    """
+    write({"old/mine.py": f"same = lambda n: {old}", "new/mine.py": f"same = lambda n: {new}"}, gate=gate)
+    check("new", "--base", "old", expect=code)
+
+
+@pytest.mark.parametrize(
+    ("head", "why"),
+    [
+        ("import sys; sys.path.append('new/deep'); import other", "came from .*new/deep/mine.py"),
+        ("import sys; sys.path.append('elsewhere')", "the gate imported no file of old"),
+    ],
+    ids=["the subject's", "a third copy"],
+)
+def test_a_base_that_runs_other_code_than_its_own_excuses_nothing(write, bystander, head, why):
+    files = {"new/deep/mine.py": BROKEN, "elsewhere/mine.py": BROKEN, "old/deep/mine.py": SOUND}
+    write({**files, "new/other.py": "", "old/other.py": ""}, gate=head + GATE)
+    assert re.search(why, bystander("check", "new", "--gate", "gate.py", "--base", "old", expect=1))
+    assert re.search(why, bystander("diff", "old", "new", "--gate", "gate.py", expect=2))

@@ -153,3 +153,22 @@ def test_a_subject_that_is_paused_most_of_the_time_does_not_hang(write, check, h
         done.set()
         thread.join()
     assert (result["status"], result["unstable"], bool(pauses)) == ("held", False, True)
+
+
+def test_diff_looks_into_tuples_of_arrays_and_says_what_it_cannot_compare(write, bystander):
+    mine = "from array import array\ndef pair(n): return array('i', [n]), array('i', [{}])\nclass Box: pass"
+    gate = """
+    import mine
+
+    @gate.law("pair", {"n": st.just(1)})
+    def pair(n):
+        assert mine.pair(n) is not None
+
+    @gate.law("box", {})
+    def box():
+        assert mine.Box() is None
+    """
+    write({"old/mine.py": mine.format(0), "new/mine.py": mine.format(1) + "\nb = Box()"}, gate=gate)
+    bystander("diff", "old", "new", "--gate", "gate.py", "--target", "pair", expect=1)
+    output = bystander("diff", "old", "new", "--gate", "gate.py", "--target", "box", expect=0)
+    assert "not compared: mine.Box() (Box)" in output

@@ -50,7 +50,7 @@ def diff(first: Subject, second: Subject, selection: Selection, settings: Settin
     if all(result.status == "unsupported" for result in results):
         not_run.append("nothing was compared")
     else:
-        not_run += [*one.not_imported(), *other.not_imported()]
+        not_run += [*one.not_imported(compared=True), *other.not_imported(compared=True)]
     warnings = [
         f"{declared.label} was not compared: only {each.subject.name} has it"
         for each, opposite in ((one, other), (other, one))

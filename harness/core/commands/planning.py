@@ -29,8 +29,9 @@ class Examined:
             elif result.ran:
                 self.backends[result.backend] = None
 
-    def not_imported(self) -> list[str]:
-        if self.footprint.files or self.subject.plain_folder:
+    def not_imported(self, *, compared: bool = False) -> list[str]:
+        """A gate that holds all of its code may run on a plain folder, but it cannot compare two."""
+        if self.footprint.files or (self.subject.plain_folder and not compared):
             return []
         return [f"the gate imported no file of {self.subject.name}, so that was not checked"]
 

@@ -1,5 +1,6 @@
 """The verdict on one case: of a law, beside a base if there is one, or of two subjects' snapshots."""
 
+import re
 from dataclasses import replace
 from itertools import zip_longest
 
@@ -15,6 +16,8 @@ class LawJudge:
         self.base_note: str | None = None
         self._job = job
         self._base: Bench | None = None
+        self._base_was_imported = False
+        """If not, both sides may be running the same code, and every fault would seem inherited."""
 
     def close(self) -> None:
         """The next case runs in fresh processes."""
@@ -58,23 +61,30 @@ class LawJudge:
             *_, theirs = (
                 self._base.run("check", case, law, limit_seconds) for case in (*before, outcome.case)
             )
+            self._base_was_imported = self._base_was_imported or bool(self._base.footprint().files)
+            if not self._base_was_imported:
+                raise CannotRun(f"the gate imported no file of {self._job.base.subject.name}")
         except (CannotRun, Unsupported, Unavailable) as error:
             self.base_note = str(error)
             return outcome
-        return replace(outcome, inherited=_fails_as_early(theirs, outcome.failure))
+        return replace(outcome, inherited=_fails_as_early(theirs, outcome))
 
 
-def _fails_as_early(base: Outcome, failure: Failure) -> bool:
-    """Whether the base has broken the law by the time of `failure`."""
-    if base.failure is None:
+def _fails_as_early(base: Outcome, subject: Outcome) -> bool:
+    """Whether the base has broken the law by the time that the subject does."""
+    failure = subject.failure
+    if base.failure is None or failure is None:
         return False
     if base.failure.step != failure.step:
         return base.failure.step < failure.step
-    if failure.step or base.failure.what == failure.what:
+    if failure.step:
         return True
     # A law without numbered steps has its asserts: the base must not have got further through them.
-    reached_an_assert = base.failure.kind == "violation" and failure.kind != "violation"
-    return not reached_an_assert and failure.what not in base.asserts_held
+    if base.failure.what != failure.what and failure.what in base.asserts_held:
+        return False
+    if base.asserts_held.total() != subject.asserts_held.total():
+        return base.asserts_held.total() < subject.asserts_held.total()
+    return base.failure.kind != "violation" or failure.kind == "violation"
 
 
 class DiffJudge:
@@ -126,7 +136,7 @@ def _fields(outcome: Outcome) -> list[tuple[str, str]]:
     ending = "it is discarded" if outcome.discarded else "it ends"
     if failure := outcome.failure:
         endings = {"hang": "it hangs", "exception": failure.actual.partition(":")[0]}
-        ending = endings.get(failure.kind, failure.actual)
+        ending = endings.get(failure.kind, re.sub(r" at 0x[0-9a-f]+", "", failure.actual))
     return [*outcome.fields, ("how the case ends", ending)]
 
 

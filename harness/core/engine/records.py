@@ -1,5 +1,6 @@
 """What passes between the processes of a run. A case travels as its JSON text."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -134,7 +135,8 @@ class Outcome:
     hollow: str | None = None
     """Why the case checked nothing, if it did not."""
     marks: frozenset[str] = frozenset()
-    asserts_held: frozenset[str] = frozenset()
+    asserts_held: Counter[str] = field(default_factory=Counter)
+    """How many times each `assert` of the gate held. A hang or a crash leaves no count."""
     fields: tuple[tuple[str, str], ...] = ()
 
 

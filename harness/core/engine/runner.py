@@ -3,6 +3,7 @@
 import random
 import sys
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
@@ -129,6 +130,6 @@ class Runner:
             rewritten=trace.rewritten,
             hollow=trace.hollow,
             marks=frozenset(trace.marks),
-            asserts_held=frozenset(asserts.log.held if failure else ()),
+            asserts_held=Counter(asserts.log.held if failure else ()),
             fields=tuple(fields),
         )

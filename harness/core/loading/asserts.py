@@ -1,6 +1,7 @@
 """Compiles a gate so that each `assert` keeps the values that it compared."""
 
 import ast
+from collections import Counter
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
@@ -25,7 +26,7 @@ _NOT_NOTED = (ast.Constant, ast.Starred, ast.GeneratorExp, ast.Lambda)
 class Log:
     """Of the running case."""
 
-    held: set[str] = field(default_factory=set)
+    held: Counter[str] = field(default_factory=Counter)
     on_value: Any = None
     """If set, it is called with the source text and the value of each operand."""
 
@@ -54,7 +55,7 @@ class Assertion:
         return self
 
     def held(self) -> None:
-        log.held.add(self.source)
+        log.held[self.source] += 1
         self.operands.clear()  # A law may go on to check that one of them is freed.
 
     def __str__(self) -> str:

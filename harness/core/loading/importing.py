@@ -5,11 +5,12 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from importlib.machinery import ModuleSpec, SourceFileLoader
+from pathlib import Path
 from types import CodeType
 
 from ....properties.trace import trace
 from ..errors import CannotRun
-from ..subjects import Subject
+from ..subjects import Subject, is_library
 from . import asserts
 
 
@@ -75,7 +76,23 @@ class SubjectFinder:
         elif is_source and _comes_from(self._gate_folders, name, origin):
             self.gate_files.add(origin)
             spec.loader = GateLoader(name, origin)
+        elif self._is_in_another_copy(origin):
+            raise CannotRun(
+                f"the module {name} came from {origin}, and not from {self.subject.name}. "
+                "Name as the subject the folder that it is imported from"
+            )
         return spec
+
+    def _is_in_another_copy(self, path: str) -> bool:
+        """A file that the subject has too, below its import roots, where an editable install may point."""
+        subject, file = self.subject, Path(path)
+        inside = tuple(root + os.sep for root in subject.foreign_roots)
+        gates_own = {folder for folder in self._gate_folders if folder.startswith(inside)}
+        gates_own -= set(subject.foreign_roots)
+        if is_library(path) or subject.owns(path) or any(map(file.is_relative_to, gates_own)):
+            return False
+        places = (file.relative_to(root) for root in subject.foreign_roots if file.is_relative_to(root))
+        return any((root / place).is_file() for place in places for root in subject.roots)
 
     def _is_ours(self, module: str) -> bool:
         package = module.partition(".")[0]
