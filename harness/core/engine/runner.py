@@ -17,6 +17,7 @@ from ..errors import CannotRun, Unsupported
 from ..loading import asserts
 from ..loading.dummies import usage
 from .codec import decode, encode
+from .late_seeding import seed_at_import
 from .loaded import Loaded
 from .records import Declared, Opened, Outcome
 
@@ -71,6 +72,7 @@ class Runner:
 
             kernels.prepare(backend)
             self._guard = kernels.catching_cuda_faults if backend == "cuda" else nullcontext
+        seed_at_import()
         usage.law_is_running = True
         try:
             self._opened = self._target.open(backend)
