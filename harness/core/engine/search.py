@@ -5,7 +5,7 @@ from collections.abc import Generator
 from contextlib import closing, suppress
 
 from ..cases import SavedCase
-from ..errors import CannotRun
+from ..errors import CannotRun, Unsupported
 from .hosts import host_of
 from .judges import Judge
 from .records import PROFILES, Job, Outcome, Result
@@ -47,7 +47,7 @@ class Search:
             wanted *= _DIFF_MULTIPLE
         self._wanted = wanted if job.settings.examples is None else job.settings.examples
         self._draws = (job.declared, job.side.backend, job.settings, self._wanted)
-        self._limit_seconds = _hang_seconds(job)
+        self._limit_seconds, self._started = _hang_seconds(job), time.monotonic()
         self._history: list[str] = []
         """The cases that the subject's process has run so far."""
         self._passing_seconds: list[float] = []
@@ -141,12 +141,17 @@ class Search:
         deadline = None
         with closing(host_of(*self._job.side).process_to_draw()) as shrinker, suppress(CannotRun):
             shrinker.send(("shrink", (*self._draws, round, drawn)))
-            while (message := shrinker.receive())[0] == "case":
+            # It first draws the round again. On a big case, it may then think for minutes between candidates.
+            patience_seconds = time.monotonic() - self._started + self._profile.shrink_seconds
+            while (message := shrinker.receive(patience_seconds))[0] == "case":
+                patience_seconds = self._profile.shrink_seconds
                 deadline = deadline or time.monotonic() + self._profile.shrink_seconds
                 if time.monotonic() > deadline:
                     break
                 outcome = Outcome(message[1])
-                with suppress(CannotRun):  # An error on a smaller case takes nothing from the finding.
+                with suppress(
+                    CannotRun, Unsupported
+                ):  # On a smaller case, they take nothing from the finding.
                     outcome = self._judge.first_look(message[1], limit_seconds)
                 # Under the short limit a case may only be slow, and a wrong value is the clearer finding.
                 fails = _is_new(outcome) and (hangs or not _hangs(outcome))
