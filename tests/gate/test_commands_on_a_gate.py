@@ -155,3 +155,9 @@ def test_law_tests(project, here):
     assert "1 failed, 1 passed, 1 xfailed" in output, output
     assert f"test_now[{LAW}-torch]" in output
     assert " . --gate gate.py" in output
+
+
+def test_bisect_follows_a_law_that_the_gate_knows_to_be_broken(project, bystander):
+    project.write({"gate.py": f"{GATE}gate.known({LAW!r}, 'it leaks')"})
+    output = bystander("bisect", "--gate", "gate.py", "--law", LAW, ".@v1..HEAD", expect=0)
+    assert f"broke in .@{project.commits[1]}" in output

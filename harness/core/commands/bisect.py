@@ -61,7 +61,7 @@ class Prober:
                     f"--law must name one law, and {self.selection.laws[0]!r} matches {len(laws)}"
                 )
             report = check([subject], self.selection, settings, self.run, corpus=self.cases, cases=None)
-        broken = next((result for result in report.results if result.fails and not result.unstable), None)
+        broken = next((r for r in report.results if r.status == "broken" and not r.unstable), None)
         if broken is None and any(result.unstable for result in report.results):
             raise CannotRun(
                 f"{self.selection.laws[0]} has no steady verdict on {name}: a failure did not repeat"
