@@ -62,9 +62,15 @@ class Declarations:
     preloads: list[tuple[str, str]] = field(default_factory=list, init=False)
     """A glob of targets, and a module."""
 
+    def __post_init__(self) -> None:
+        if isinstance(self.notes, str):
+            self.notes = [self.notes]
+
     def declare(self, target: Target) -> None:
-        if not isinstance(target.name, str) or not target.name:
-            raise CannotRun(f"a target's name must be text, not {target.name!r}")
+        if (
+            type(target.name) is not str or not target.name
+        ):  # Not even a subject's StrEnum: it leaves this process.
+            raise CannotRun(f"a target's name must be plain text, not {target.name!r}")
         taken = {law.id for other in self.targets if other.name == target.name for law in other.laws}
         for law in target.laws:
             if law.id in taken:

@@ -37,7 +37,7 @@ class Arguments:
 
 
 def _require_valid(id: object, strategies: object, function: Callable[..., Any]) -> None:
-    if not isinstance(id, str) or not id:
+    if type(id) is not str or not id:
         raise CannotRun(f'a law\'s id must be text, such as "blocks.conserved", not {id!r}')
     if id in LAWS:
         raise CannotRun(f"{id} is one of bystander's own laws. Give yours another id")

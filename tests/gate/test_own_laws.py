@@ -4,6 +4,9 @@ import re
 
 import pytest
 
+from bystander.harness.core.engine.process import LOAD_SECONDS
+from bystander.harness.core.engine.records import PROFILES
+
 
 def law(body, strategies='{"n": st.integers(0, 50)}', parameters="n", head=""):
     lines = "".join(f"    {line}\n" for line in body.splitlines())
@@ -79,6 +82,7 @@ def test_asserts_hold_under_optimisation(write, check):
         (law("yield"), "never ran", None),
         (law("hypothesis.assume(False)"), "no case was left to check", None),
         (law("pass", '{"n": st.fractions()}'), "the strategy for 'n' gave a Fraction.*inside the law", None),
+        ("import http; gate.law('a', {}, name=http.HTTPMethod.GET)(lambda: None)", "must be plain text", 7),
         ("", "declares nothing", None),
         ("del gate", "has no module-level `gate", None),
     ],
@@ -139,3 +143,26 @@ def test_a_preloaded_module_is_imported_once_and_only_for_its_targets(write, che
     assert not (here / "imports").exists()
     check(expect=0)
     assert (here / "imports").read_text() == "."
+
+
+def test_a_generator_that_the_law_imports_is_seeded_too(write, check):
+    write(gate=law("import numpy\nassert numpy.random.randint(10**9) < 0", '{"n": st.just(1)}'))
+    assert check(expect=1)[0]["failure"]["actual"] == "209652396"
+
+
+def test_a_finding_outlasts_a_smaller_case_that_is_unsupported(write, check):
+    body = "if 0 < n < 9:\n    raise Unsupported('small')\nassert n == 0"
+    write(gate=law(body, '{"n": st.integers(0, 10**9)}'))
+    assert check(expect=1)[0]["counterexample"] == {"n": 9}
+
+
+def test_a_shrinker_that_stalls_is_stopped(write, check, monkeypatch):
+    head = "def stall(n):\n    while n == 1: pass\n    return n"
+    write(gate=law("assert n == 0", '{"n": st.integers(0, 10**9).map(stall)}', head=head))
+    monkeypatch.setitem(PROFILES, "ci", PROFILES["ci"]._replace(shrink_seconds=0.2))
+    assert check(expect=1)[0]["seconds"] < LOAD_SECONDS / 2
+
+
+def test_one_note_is_not_taken_for_its_letters(write, report):
+    write(gate=law("pass", head="gate = Gate(notes='a note')"))
+    assert report("check", "--gate", "gate.py", expect=0)["subjects"][0]["notes"] == ["a note"]
