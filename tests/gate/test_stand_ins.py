@@ -87,3 +87,16 @@ def test_the_subjects_own_modules_can_be_replaced_and_given_values(run):
 def test_the_gates_own_imports_get_no_stand_in(write, bystander):
     write(gate=GATE.format(named=""))
     assert "No module named 'project'" in bystander("check", "--gate", "gate.py", expect=2)
+
+
+def test_a_stand_in_for_a_constant_is_not_taken_for_unequal(write, check):
+    gate = """
+    with stand_ins():
+        import mine
+
+    @gate.law("padding", {})
+    def padding():
+        assert mine.count([1, -100]) == 1
+    """
+    write(gate=gate, mine="from missing import PAD\ndef count(ids): return sum(i != PAD for i in ids)")
+    assert "the stand-in for missing.PAD was used" in check(expect=2)[0]["note"]

@@ -142,7 +142,7 @@ class Outcome:
 
 @dataclass
 class Result:
-    """Of one job. `docs/cli.md` describes the fields that go into a JSON report."""
+    """Of one job. `docs/reports.md` describes the fields that go into a JSON report."""
 
     job: Job
     status: Status

@@ -108,6 +108,14 @@ class StandIn:
 
     __ror__ = __or__
 
+    def __eq__(self, other: object) -> bool:
+        """It may stand for a constant, such as the id of padding."""
+        if isinstance(other, int | float | str | bytes):
+            usage.touch(self.__name)
+        return self is other
+
+    __hash__ = object.__hash__
+
     def __iter__(self) -> Any:
         usage.touch(self.__name)
         return iter(())
