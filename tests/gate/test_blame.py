@@ -15,6 +15,18 @@ def fail_in_a_circle(n):
     except ValueError as error:
         raise error from error
 
+def fall_back(n):
+    try:
+        import missing
+    except ImportError:
+        fail(n)
+
+def give_up(n):
+    try:
+        import missing
+    except ImportError:
+        raise RuntimeError("install it")
+
 class Mute(Exception):
     def __str__(self): return self.missing
 
@@ -51,6 +63,8 @@ BODIES = {
     "a pool's worker": ("multiprocessing.get_context('fork').Pool(1).map(mine.fail, [n])", "broken"),
     "a task group": ("asyncio.run(in_a_group(n))", "broken"),
     "its own cause": ("mine.fail_in_a_circle(n)", "broken"),
+    "a fallback for a missing package": ("mine.fall_back(n)", "broken"),
+    "no fallback": ("mine.give_up(n)", "error"),
     "no text": ("mine.fail_mutely(n)", "broken"),
     "the wrong message": (
         "with __import__('pytest').raises(ValueError, match='yes'): mine.fail(n)",

@@ -20,15 +20,15 @@ _PRINTED_FRAME = re.compile(r'File "(.+)", line (\d+), in (.+)')
 
 
 def _chain(
-    error: BaseException, counts: Callable[[BaseException], bool] = lambda handled: True
+    error: BaseException, counts: Callable[[BaseException], bool] = lambda link: True
 ) -> list[BaseException]:
-    """The error, its causes, a group's members, and those that were being handled, if they count."""
+    """The error, its causes, a group's members, and for each link that `counts`, what it interrupted."""
     links = [error]
     for link in links:
         behind = list(link.exceptions) if isinstance(link, BaseExceptionGroup) else []
         if link.__cause__ is not None:
             behind.append(link.__cause__)
-        elif link.__context__ is not None and not link.__suppress_context__ and counts(link.__context__):
+        elif link.__context__ is not None and not link.__suppress_context__ and counts(link):
             behind.append(link.__context__)
         links += [new for new in behind if not any(new is old for old in links)]
     return links
@@ -101,7 +101,7 @@ class Blame:
     def _where(self, error: BaseException) -> tuple[str, ...]:
         """The subject's last frames on the way to the error. With none, it is not the subject's."""
         frames: list[tuple[str, int, str]] = []
-        for link in _chain(error, self._was_not_handled_by_gate):
+        for link in _chain(error, self._is_outside_gates_handler):
             frames += [
                 (frame.f_code.co_filename, line, frame.f_code.co_name)
                 for frame, line in traceback.walk_tb(link.__traceback__)
@@ -116,9 +116,9 @@ class Blame:
             return ()
         return tuple(dict.fromkeys(f"{file}:{line} in {name}" for file, line, name in frames))[-3:]
 
-    def _was_not_handled_by_gate(self, error: BaseException) -> bool:
+    def _is_outside_gates_handler(self, error: BaseException) -> bool:
         """What a gate catches, it expects. A typo in its handler is its own."""
-        catcher = traceback.extract_tb(error.__traceback__, limit=1)
+        catcher = traceback.extract_tb(getattr(error.__context__, "__traceback__", None), limit=1)
         return not any(self._is_users(frame.filename) and not self._owns(frame.filename) for frame in catcher)
 
     def _is_users(self, file: str) -> bool:
@@ -176,9 +176,19 @@ def _is_a_failed_check(error: BaseException) -> bool:
     return isinstance(error, AssertionError) and (asked_for or not is_library(innermost))
 
 
+def _restates(error: BaseException) -> bool:
+    """Whether a handler raised it in the place of what it caught. A fallback that fails does not."""
+    caught = getattr(error.__context__, "__traceback__", None)
+    frames = list(traceback.walk_tb(error.__traceback__))
+    if caught is None or not frames:
+        return True
+    frame, line = frames[-1]
+    return frame is caught.tb_frame and "raise " in linecache.getline(frame.f_code.co_filename, line)
+
+
 def _is_for_want_of_something(error: BaseException) -> bool:
     """A missing package, a stand-in that a library refused, or what the machine or the interpreter lacks."""
-    for link in _chain(error):
+    for link in _chain(error, _restates):
         frames, text = traceback.extract_tb(link.__traceback__), _message(link)
         in_interpreter = bool(frames) and frames[-1].filename.endswith("triton/runtime/interpreter.py")
         if isinstance(link, ImportError) or "StandIn" in text or "CUDA out of memory" in text:
