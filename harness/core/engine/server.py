@@ -147,6 +147,8 @@ class Server:
                 return None
             sys.meta_path.remove(trap)  # pyright: ignore[reportArgumentType]
         gc.freeze()
+        if interpreted and self._loaded.has_kernels:
+            self.preload(("triton.runtime.interpreter",))
         # A fork has none of its parent's threads. CUDA starts some too, and does not survive a fork.
         return self._loaded.contents(), psutil.Process().num_threads() == threads
 
@@ -167,7 +169,6 @@ class Server:
         return self._runner.describe()
 
     def _draws(self, declared: Declared, backend: str, settings: Settings, examples: int) -> Draws:
-        gc.set_threshold(50_000)  # Drawing makes many small objects, and this process does nothing else.
         target, law = self._loaded.find(declared)
         strategy = (law or target.snapshot).strategy(Scope(backend == "interpreter", settings.vocab_sizes))
         seed = f"{settings.seed} {declared.law or declared.target} {backend}"
@@ -202,6 +203,7 @@ def main(line: socket.socket) -> None:
     os._exit = _exit_with_stack
     inside_a_test(lambda: None)  # Hypothesis loads more of itself at its first test.
     gc.freeze()
+    gc.set_threshold(20_000)  # Drawing a case, like interpreting a kernel, makes many small objects.
     Server(line)._serve()
     # The owner is gone, however it went. This process leads a group that holds every copy, hung or not.
     os.killpg(0, signal.SIGKILL)

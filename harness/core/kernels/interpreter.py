@@ -30,6 +30,17 @@ def _skip_needless_work() -> None:
     interpreter._patch_lang, interpreter.GridExecutor.__call__ = patch_once, launch_afresh
 
 
+def _remember_dtypes() -> None:
+    """It builds a table of all dtypes at every operation."""
+    look_up, known = interpreter._get_np_dtype, {}
+
+    def look_up_once(dtype: Any) -> Any:
+        name = dtype.scalar.name
+        return known[name] if name in known else known.setdefault(name, look_up(dtype))
+
+    interpreter._get_np_dtype = look_up_once
+
+
 def _accept_quoted_constexpr() -> None:
     """The compiler takes the annotation "tl.constexpr" in quotes, and the interpreter does not."""
     start = interpreter.GridExecutor.__init__
@@ -50,5 +61,6 @@ def _autotune_without_timing() -> None:
 
 def prepare() -> None:
     _skip_needless_work()
+    _remember_dtypes()
     _accept_quoted_constexpr()
     _autotune_without_timing()

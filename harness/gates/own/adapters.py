@@ -1,21 +1,16 @@
 """bystander's own arena and planner, behind the two protocols. `code` is a copy of `accelerated`."""
 
-import gc
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from datetime import timedelta
 from typing import Any, TypeVar
-
-import torch
 
 from bystander.harness.tensors import TensorArena, grad_mode, kernel_features, placement, request_fields
 from bystander.properties import Admission, Built, Full, PhraseList, Plan, Refused, Setup, Wave
 from bystander.reference import Group, Price, Profile, Row
 
-T = TypeVar("T")
+from .thread_ranks import on_threads
 
-_RANK_TIMEOUT = timedelta(seconds=5)
+T = TypeVar("T")
 
 
 class _Arena(TensorArena):
@@ -149,30 +144,15 @@ class OurPlanner:
     def __init__(self, code: Any, backend: str) -> None:
         self._code = code
         self._pricing = backend
-        features = {"waves": True, "lower-bound": True, "art-pricing": backend == "art"}
+        features = {"waves": True, "ranks": True, "lower-bound": True, "art-pricing": backend == "art"}
         features |= {"widest-waves": True, "tight-pricing": backend == "fitted"}
         features["sampling"] = hasattr(self._code.Request, "entropy")
-        features["ranks"] = torch.distributed.is_available() and torch.distributed.is_gloo_available()
         self.features = frozenset(name for name, present in features.items() if present)
 
     def new_planner(self, setup: Setup, group: Any = None) -> _Planner:
         return _Planner(self._code, setup, self._pricing, group)
 
     def on_ranks(self, setups: Sequence[Setup], work: Callable[[int, Any], T]) -> list[T]:
-        """Real gloo groups on loopback, a thread each. A rank that is done hangs up, as a process would."""
-        distributed: Any = torch.distributed
-        store, gloo = distributed.HashStore(), distributed.ProcessGroupGloo
-
-        def run(rank: int) -> T:
-            options = gloo._Options()
-            options._devices, options._threads = [gloo.create_device(hostname="127.0.0.1")], 1
-            options._timeout = _RANK_TIMEOUT
-            planner = self.new_planner(setups[rank], gloo(store, rank, len(setups), options))
-            try:
-                return work(rank, planner)
-            finally:
-                planner._planner.group = None
-                gc.collect()  # A refusal's traceback holds the group too.
-
-        with ThreadPoolExecutor(len(setups)) as pool:
-            return list(pool.map(run, range(len(setups))))
+        return on_threads(
+            len(setups), lambda group: work(group.rank(), self.new_planner(setups[group.rank()], group))
+        )
