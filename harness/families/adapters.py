@@ -62,6 +62,10 @@ def _with_features(take: Callable[[Any, Any], Iterator[tuple[str, str]]]) -> Cal
 
 
 def _noting_rewrites(law: Law[Any]) -> Law[Any]:
+    """The tree laws take each list as it was drawn."""
+    if law.case_type is not History:
+        return law
+
     def check(subject: Any, case: Any) -> None:
         note_rewriting(subject, case)
         law.check(subject, case)

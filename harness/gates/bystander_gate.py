@@ -6,7 +6,7 @@ from bystander.harness.gates.own import head_laws
 from bystander.harness.gates.own.adapters import OurArena, OurPlanner
 from bystander.harness.gates.own.head_cases import NEIGHBOURHOODS, Call, calls, sandwich
 from bystander.properties import Setup
-from bystander.properties.planner.cases import Growth, Lesson, Mix
+from bystander.properties.planner.cases import Growth, Mix, Observation
 from bystander.reference import Row
 
 RECOGNISED_BY = "accelerated/__init__.py"
@@ -40,7 +40,7 @@ def head_neighbours_inert(device: str, vocab_size: int, dtype: str, neighbour: f
 # One token past the trusted size. With this case, the law shows as broken on every seed.
 _PAST_TRUST = Mix(
     Setup(),
-    (Lesson((Row((1,), hidden_states=True),), 10_000),),
+    (Observation((Row((1,), hidden_states=True),), 10_000),),
     (Row((1,) * 8, hidden_states=True),),
     growth=(Growth("lengthen"),),
 )

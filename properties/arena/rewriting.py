@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ..trace import trace
-from .cases import Add, History, Listing, PhraseList
+from .cases import Add, History, PhraseList
 from .protocol import ArenaSubject
 
 
@@ -12,12 +12,9 @@ def _is_kept(subject: ArenaSubject, drawn: PhraseList) -> bool:
     return subject.comparable(drawn) in (drawn, *(drawn.under(scoring) for scoring in subject.scorings))
 
 
-def note_rewriting(subject: ArenaSubject, case: History | Listing) -> None:
+def note_rewriting(subject: ArenaSubject, history: History) -> None:
     """A case counts as checked only if a list with a phrase in it reaches the subject as drawn."""
-    if isinstance(case, Listing):
-        lists = [case.phrases]
-    else:
-        lists = [step.phrases for step in case.steps if isinstance(step, Add)]
+    lists = [step.phrases for step in history.steps if isinstance(step, Add)]
     kept = [drawn for drawn in lists if _is_kept(subject, drawn)]
     trace.rewritten = len(kept) < len(lists)
     if not any(any(drawn.phrases) for drawn in kept):

@@ -56,8 +56,10 @@ def _plain(subject: ArenaSubject, phrases: PhraseList) -> PhraseList:
 
 
 def _endings(subject: ArenaSubject) -> list[tuple[bool, str]]:
-    refunds_at_eos = "eos" in subject.features and subject.scorings[0] == "exact"
-    return [(False, "a token in no phrase"), (True, "eos")][: 1 + refunds_at_eos]
+    endings = [(False, "a token in no phrase")]
+    if "eos" in subject.features and subject.scorings[0] == "exact":
+        endings.append((True, "eos"))
+    return endings
 
 
 @law("tree.order-free", "Phrase order and duplicates change no score.", Listing, reordered_listings)

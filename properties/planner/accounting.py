@@ -5,15 +5,15 @@ from dataclasses import replace
 from ...reference import Row, account
 from ..expect import expect_equal
 from ..law import law
-from .cases import Mix
+from .cases import Inactive, Mix
 from .protocol import Placement, PlannerSubject, Refused
 from .run import (
     active_split,
+    calibrated,
     call_budget,
     new_planner,
     not_compared,
     run_waves,
-    taught,
     try_admit,
     wave_budget,
 )
@@ -40,7 +40,7 @@ def _expect_placed(name: str, placed: Placement, row: Row) -> None:
     mixes,
 )
 def accounting_matches_oracle(subject: PlannerSubject, mix: Mix) -> None:
-    rows = mix.with_idle(mix.rows, long=True)
+    rows = mix.with_idle(mix.rows, Inactive.LONG)
     plan, oracle = new_planner(subject, mix.setup).plan(rows), account(mix.setup.model, rows)
     for name in ("groups", "packed_tokens", "output_bytes"):
         expect_equal(name, expected=getattr(oracle, name), actual=getattr(plan, name))
@@ -76,7 +76,7 @@ def entropy_counted(subject: PlannerSubject, mix: Mix) -> None:
     needs=["sampling"],
 )
 def temperature_free(subject: PlannerSubject, mix: Mix) -> None:
-    planner, plain = taught(subject, mix), [replace(row, temperature=1.0) for row in mix.rows]
+    planner, plain = calibrated(subject, mix), [replace(row, temperature=1.0) for row in mix.rows]
     expect_equal("groups", expected=planner.plan(plain).groups, actual=planner.plan(mix.rows).groups)
     expect_equal("price", expected=planner.price(plain), actual=planner.price(mix.rows))
     available_bytes = call_budget(planner, mix, plain)
@@ -93,7 +93,7 @@ def temperature_free(subject: PlannerSubject, mix: Mix) -> None:
     idle_waves,
 )
 def telemetry_counts_all(subject: PlannerSubject, mix: Mix) -> None:
-    planner, rows = taught(subject, mix), mix.with_idle(mix.rows, long=True)
+    planner, rows = calibrated(subject, mix), mix.with_idle(mix.rows, Inactive.LONG)
     total = sum(len(row.tokens) for row in rows)
     expect_equal("the plan's logical_tokens", expected=total, actual=planner.plan(rows).logical_tokens)
     for available_bytes in (0, call_budget(planner, mix, rows)):
@@ -105,7 +105,7 @@ def telemetry_counts_all(subject: PlannerSubject, mix: Mix) -> None:
             answered = {index for chunk in outcome.chunks for index in chunk}
             expect_equal("requests with an output", expected=set(range(len(rows))), actual=answered)
     if "waves" in subject.features:
-        items = mix.items(long=True)
+        items = mix.items(Inactive.LONG)
         for wave in run_waves(planner, mix, items, wave_budget(planner, mix)).waves:
             total = sum(len(row.tokens) for index in wave.indices for row in items[index])
             what = f"logical_tokens of the wave of items {list(wave.indices)}"

@@ -5,9 +5,9 @@ from dataclasses import replace
 from ...reference import Row, split_bytes
 from ..expect import expect, expect_equal
 from ..law import law
-from .cases import Mix
+from .cases import Inactive, Mix
 from .protocol import Admission, Planner, PlannerSubject, Refused, Wave
-from .run import active_split, call_budget, run_waves, taught, try_admit, verdict, wave_budget
+from .run import active_split, calibrated, call_budget, run_waves, try_admit, verdict, wave_budget
 from .strategies import calls, reordered_calls
 
 
@@ -18,18 +18,14 @@ from .strategies import calls, reordered_calls
     reordered_calls,
 )
 def order_free(subject: PlannerSubject, mix: Mix) -> None:
-    planner, reordered = (
-        taught(subject, mix),
-        [mix.rows[index] for index in mix.order or range(len(mix.rows))],
-    )
+    planner = calibrated(subject, mix)
+    reordered = [mix.rows[index] for index in mix.order or range(len(mix.rows))]
     expect_equal(
         "price in the other order", expected=planner.price(mix.rows), actual=planner.price(reordered)
     )
     available_bytes = call_budget(planner, mix, mix.rows)
-    first, second = (
-        try_admit(planner, mix.rows, available_bytes),
-        try_admit(planner, reordered, available_bytes),
-    )
+    first = try_admit(planner, mix.rows, available_bytes)
+    second = try_admit(planner, reordered, available_bytes)
     what = f"within {available_bytes} bytes in the other order"
     expect_equal(f"admission {what}", expected=verdict(first), actual=verdict(second))
     expect_equal(
@@ -71,9 +67,9 @@ def _expect_sound_call(planner: Planner, mix: Mix, rows: list[Row]) -> None:
     calls,
 )
 def admitted_fits(subject: PlannerSubject, mix: Mix) -> None:
-    _expect_sound_call(taught(subject, mix), mix, mix.with_idle(mix.rows, long=False))
+    _expect_sound_call(calibrated(subject, mix), mix, mix.with_idle(mix.rows, Inactive.SHORT))
     # Which layout a wave gets is `wave-runs-as-priced`'s concern.
-    planner = taught(subject, replace(mix, setup=replace(mix.setup, free_layout=False)))
+    planner = calibrated(subject, replace(mix, setup=replace(mix.setup, free_layout=False)))
     # The search is bounded, but it does end with one request to a chunk.
     singly_bytes = split_bytes([planner.price([row]) for row in mix.rows])
     outcome = try_admit(planner, mix.rows, singly_bytes)
@@ -81,7 +77,7 @@ def admitted_fits(subject: PlannerSubject, mix: Mix) -> None:
     expect(not isinstance(outcome, Refused), what, expected="admission", actual=verdict(outcome))
     if "waves" not in subject.features:
         return
-    items, available_bytes = mix.items(long=False), wave_budget(planner, mix)
+    items, available_bytes = mix.items(Inactive.SHORT), wave_budget(planner, mix)
     waves, refusal = run_waves(planner, mix, items, available_bytes)
     for wave in waves:
         _expect_fits(f"required_bytes of the wave of items {list(wave.indices)}", wave, available_bytes)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from enum import Enum
 from typing import Literal
 
 from ...reference import Model, Row
@@ -47,22 +48,25 @@ class Setup:
         return ", ".join([shape, *flags])
 
 
+def _notes(row: Row) -> list[str]:
+    notes = ["no_grad"] if row.no_grad else []
+    if row.checkpoint:
+        notes.append(f"on {row.checkpoint}")
+    if row.temperature != 1:
+        notes.append(f"temperature {row.temperature}")
+    return notes
+
+
 def show(rows: Sequence[Row]) -> str:
     def one(row: Row) -> str:
         tokens = " ".join(map(str, row.tokens)) if len(row.tokens) <= 12 else f"{len(row.tokens)} tokens"
-        notes = [
-            row.kind or "inactive",
-            "no_grad" * row.no_grad,
-            f"on {row.checkpoint}" * bool(row.checkpoint),
-            f"temperature {row.temperature}" * (row.temperature != 1),
-        ]
-        return f"{tokens} ({', '.join(filter(None, notes))})"
+        return f"{tokens} ({', '.join([row.kind or 'inactive', *_notes(row)])})"
 
     return f"[{'; '.join(map(one, rows))}]"
 
 
 @dataclass(frozen=True)
-class Lesson:
+class Observation:
     rows: tuple[Row, ...]
     peak_bytes: int
     retained_bytes: int | None = None
@@ -72,6 +76,14 @@ class Lesson:
 
     def __str__(self) -> str:
         return f"observe {show(self.rows)}: peak {self.peak_bytes}, retained {self.retained_bytes}"
+
+
+class Inactive(Enum):
+    """How a mix's inactive requests take part in a call."""
+
+    ABSENT = "no"
+    SHORT = "short"
+    LONG = "long"
 
 
 @dataclass(frozen=True)
@@ -87,16 +99,13 @@ class Idle:
     def __post_init__(self) -> None:
         require(min(self.short, self.long) >= 1, "an inactive request needs a token")
 
-    def row(self, long: bool) -> Row:
-        return Row(
-            (1,) * (self.long if long else self.short), no_grad=self.no_grad, checkpoint=self.checkpoint
-        )
+    def row(self, inactive: Inactive) -> Row:
+        length = self.long if inactive is Inactive.LONG else self.short
+        return Row((1,) * length, no_grad=self.no_grad, checkpoint=self.checkpoint)
 
     def __str__(self) -> str:
-        notes = ", no_grad" * self.no_grad + f", on {self.checkpoint}" * bool(self.checkpoint)
-        return (
-            f"an inactive request at position {self.position}, of {self.short} or {self.long} tokens{notes}"
-        )
+        size = f"an inactive request at position {self.position}, of {self.short} or {self.long} tokens"
+        return ", ".join([size, *_notes(self.row(Inactive.SHORT))])
 
 
 @dataclass(frozen=True)
@@ -148,7 +157,7 @@ class Mix:
     """Observations, then one call. `rows` are all active; each law uses the other fields that it needs."""
 
     setup: Setup
-    lessons: tuple[Lesson, ...]
+    lessons: tuple[Observation, ...]
     rows: tuple[Row, ...]
     idle: tuple[Idle, ...] = ()
     budget: Budget | None = None
@@ -163,22 +172,21 @@ class Mix:
     def __post_init__(self) -> None:
         require(bool(self.rows) and min(self.repeats, self.item_size) >= 1, "a mix needs a row")
         require(sorted(self.order) in ([], list(range(len(self.rows)))), "the order must be a permutation")
-        taught = [row for lesson in self.lessons for row in lesson.rows]
-        self.setup.require_valid([*self.rows, *taught, *(growth.row for growth in self.growth)])
+        observed = [row for observation in self.lessons for row in observation.rows]
+        self.setup.require_valid([*self.rows, *observed, *(growth.row for growth in self.growth)])
 
-    def with_idle(self, rows: Sequence[Row], long: bool | None) -> list[Row]:
-        """`rows` with the inactive requests long, short or, for None, left out."""
+    def with_idle(self, rows: Sequence[Row], inactive: Inactive) -> list[Row]:
         mixed = list(rows)
-        for idle in self.idle if long is not None else ():
-            mixed.insert(idle.position % (len(mixed) + 1), idle.row(bool(long)))
+        for idle in () if inactive is Inactive.ABSENT else self.idle:
+            mixed.insert(idle.position % (len(mixed) + 1), idle.row(inactive))
         return mixed
 
-    def items(self, long: bool | None) -> list[list[Row]]:
+    def items(self, inactive: Inactive = Inactive.ABSENT) -> list[list[Row]]:
         """The rows as items for `waves`. Each inactive request is an item of its own."""
         rows = self.rows * self.repeats
         items = [list(rows[start : start + self.item_size]) for start in range(0, len(rows), self.item_size)]
-        for idle in self.idle if long is not None else ():
-            items.insert(idle.position % (len(items) + 1), [idle.row(bool(long))])
+        for idle in () if inactive is Inactive.ABSENT else self.idle:
+            items.insert(idle.position % (len(items) + 1), [idle.row(inactive)])
         return items
 
     def lines(self) -> list[str]:
@@ -191,10 +199,9 @@ class Mix:
         if self.budget:
             lines.append(str(self.budget))
         if (self.repeats, self.item_size, self.wave_rate_bytes) != (1, 1, None):
-            observed = f", each wave observed at {self.wave_rate_bytes} bytes a token" * bool(
-                self.wave_rate_bytes
-            )
-            lines.append(f"for waves: {self.repeats} times over, {self.item_size} to an item{observed}")
+            lines.append(f"for waves: {self.repeats} times over, {self.item_size} to an item")
+            if self.wave_rate_bytes:
+                lines[-1] += f", each wave observed at {self.wave_rate_bytes} bytes a token"
         if self.order:
             lines.append(f"again in the order {list(self.order)}")
         rows = self.rows
@@ -273,5 +280,5 @@ class Workload:
         ]
         for length in self.observed:
             retained_bytes = self.retained_bytes(length) if self.retained_observed else None
-            lines.append(str(Lesson((self.request(length),), self.peak_bytes(length), retained_bytes)))
+            lines.append(str(Observation((self.request(length),), self.peak_bytes(length), retained_bytes)))
         return lines + [f"price {show([self.request(length)])}" for length in self.priced]

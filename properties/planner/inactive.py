@@ -3,15 +3,15 @@
 from ...reference import Row
 from ..expect import expect_equal
 from ..law import law
-from .cases import Mix
+from .cases import Inactive, Mix
 from .protocol import Planner, PlannerSubject
 from .run import (
     active_split,
+    calibrated,
     call_budget,
     new_planner,
     not_compared,
     run_waves,
-    taught,
     try_admit,
     verdict,
     wave_budget,
@@ -36,17 +36,17 @@ def _note_hidden_learning(subject: PlannerSubject, mix: Mix, learned: object) ->
     idle_waves,
 )
 def inactive_length_free(subject: PlannerSubject, mix: Mix) -> None:
-    planner = taught(subject, mix, long=False)
-    short, long = mix.with_idle(mix.rows, long=False), mix.with_idle(mix.rows, long=True)
+    planner = calibrated(subject, mix, Inactive.SHORT)
+    short, long = mix.with_idle(mix.rows, Inactive.SHORT), mix.with_idle(mix.rows, Inactive.LONG)
     expect_equal("price beside long ones", expected=_bytes(planner, short), actual=_bytes(planner, long))
     if "lower-bound" in subject.features:
         bounds = [planner.lower_bound(rows)[:2] for rows in (short, long)]
         expect_equal("lower bound beside long ones", expected=bounds[0], actual=bounds[1])
     if "waves" in subject.features:
-        available_bytes = wave_budget(taught(subject, mix), mix)
+        available_bytes = wave_budget(calibrated(subject, mix), mix)
         runs = [
-            run_waves(taught(subject, mix, long=False), mix, mix.items(long), available_bytes)
-            for long in (False, True)
+            run_waves(calibrated(subject, mix, Inactive.SHORT), mix, mix.items(inactive), available_bytes)
+            for inactive in (Inactive.SHORT, Inactive.LONG)
         ]
         before, after = ([(list(w.indices), w.required_bytes) for w in run.waves] for run in runs)
         expect_equal(f"waves within {available_bytes} bytes beside long ones", expected=before, actual=after)
@@ -59,8 +59,8 @@ def inactive_length_free(subject: PlannerSubject, mix: Mix) -> None:
     idle_mixes,
 )
 def inactive_calibration_free(subject: PlannerSubject, mix: Mix) -> None:
-    short, long = taught(subject, mix, long=False), taught(subject, mix, long=True)
-    for later in (mix.with_idle(mix.rows * 8, long=False), list(mix.rows)):
+    short, long = calibrated(subject, mix, Inactive.SHORT), calibrated(subject, mix, Inactive.LONG)
+    for later in (mix.with_idle(mix.rows * 8, Inactive.SHORT), list(mix.rows)):
         what = f"price of {len(later)} requests after observing beside long ones"
         expect_equal(what, expected=_bytes(short, later), actual=_bytes(long, later))
     expect_equal("what was learned beside long ones", expected=short.learned(), actual=long.learned())
@@ -74,11 +74,11 @@ def inactive_calibration_free(subject: PlannerSubject, mix: Mix) -> None:
     idle_calls,
 )
 def inactive_presence_free(subject: PlannerSubject, mix: Mix) -> None:
-    planner, alone, beside = taught(subject, mix), list(mix.rows), mix.with_idle(mix.rows, long=False)
+    planner, alone, beside = calibrated(subject, mix), list(mix.rows), mix.with_idle(mix.rows, Inactive.SHORT)
     price = _bytes(planner, alone)
     expect_equal("price with inactive requests", expected=price, actual=_bytes(planner, beside))
-    taught_beside = taught(subject, mix, long=False)
-    expect_equal("price after observing beside them", expected=price, actual=_bytes(taught_beside, alone))
+    observed_beside = calibrated(subject, mix, Inactive.SHORT)
+    expect_equal("price after observing beside them", expected=price, actual=_bytes(observed_beside, alone))
     available_bytes = call_budget(planner, mix, alone)
     before, after = (verdict(try_admit(planner, rows, available_bytes)) for rows in (alone, beside))
     expect_equal(f"admission within {available_bytes} bytes with them", expected=before, actual=after)
@@ -91,12 +91,12 @@ def inactive_presence_free(subject: PlannerSubject, mix: Mix) -> None:
     idle_calls,
 )
 def inactive_split_free(subject: PlannerSubject, mix: Mix) -> None:
-    planner = taught(subject, mix)
+    planner = calibrated(subject, mix)
     available_bytes = call_budget(planner, mix, mix.rows)
     alone = active_split(try_admit(planner, mix.rows, available_bytes), mix.rows)
-    for long in (False, True):
-        rows = mix.with_idle(mix.rows, long)
-        what = f"chunks within {available_bytes} bytes beside {'long' if long else 'short'} inactive requests"
+    for inactive in (Inactive.SHORT, Inactive.LONG):
+        rows = mix.with_idle(mix.rows, inactive)
+        what = f"chunks within {available_bytes} bytes beside {inactive.value} inactive requests"
         expect_equal(
             what, expected=alone, actual=active_split(try_admit(planner, rows, available_bytes), rows)
         )
@@ -110,16 +110,18 @@ def inactive_split_free(subject: PlannerSubject, mix: Mix) -> None:
     needs=["waves"],
 )
 def inactive_wave_free(subject: PlannerSubject, mix: Mix) -> None:
-    available_bytes = wave_budget(taught(subject, mix), mix)
+    available_bytes = wave_budget(calibrated(subject, mix), mix)
 
-    def active_items_by_wave(long: bool | None) -> list[int | str]:
-        items = mix.items(long)
-        waves, refusal = run_waves(taught(subject, mix), mix, items, available_bytes)
+    def active_items_by_wave(inactive: Inactive) -> list[int | str]:
+        items = mix.items(inactive)
+        waves, refusal = run_waves(calibrated(subject, mix), mix, items, available_bytes)
         counts: list[int | str] = [sum(items[index][0].active for index in wave.indices) for wave in waves]
         return [*counts, "refused"] if refusal else counts
 
     what = f"active items in each wave within {available_bytes} bytes"
-    expect_equal(what, expected=active_items_by_wave(None), actual=active_items_by_wave(False))
+    expect_equal(
+        what, expected=active_items_by_wave(Inactive.ABSENT), actual=active_items_by_wave(Inactive.SHORT)
+    )
 
 
 @law(
@@ -129,7 +131,7 @@ def inactive_wave_free(subject: PlannerSubject, mix: Mix) -> None:
     idle_mixes,
 )
 def all_inactive_costs_nothing(subject: PlannerSubject, mix: Mix) -> None:
-    planner, rows = taught(subject, mix), mix.with_idle((), long=True)
+    planner, rows = calibrated(subject, mix), mix.with_idle((), Inactive.LONG)
     expect_equal("price", expected={"required_bytes": 0, "retained_bytes": 0}, actual=_bytes(planner, rows))
     expect_equal("admission", expected="admitted at 0 bytes", actual=verdict(try_admit(planner, rows, 0)))
     learned, price = planner.learned(), _bytes(planner, list(mix.rows))

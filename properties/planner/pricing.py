@@ -5,7 +5,7 @@ from ..law import law
 from ..trace import trace
 from .cases import Mix, show
 from .protocol import PlannerSubject
-from .run import taught
+from .run import calibrated
 from .snapshot import Oracle, fields, snapshot
 from .strategies import boundary_mixes, free_layout_mixes, growing_mixes, observed_mixes
 
@@ -27,7 +27,7 @@ def all_active_identical(subject: PlannerSubject, mix: Mix) -> None:
 
 @law("planner.estimate-monotone", "More tokens, rows or outputs never cost less.", Mix, growing_mixes)
 def estimate_monotone(subject: PlannerSubject, mix: Mix) -> None:
-    planner, rows = taught(subject, mix), mix.rows
+    planner, rows = calibrated(subject, mix), mix.rows
     before = planner.price(rows).required_bytes
     for number, growth in enumerate(mix.growth, 1):
         trace.at_step(number)
@@ -44,10 +44,10 @@ def estimate_monotone(subject: PlannerSubject, mix: Mix) -> None:
     observed_mixes,
 )
 def observation_covered(subject: PlannerSubject, mix: Mix) -> None:
-    planner = taught(subject, mix)
-    for lesson in mix.lessons:
-        required = planner.price(lesson.rows).required_bytes
-        what, floor = f"required_bytes of {show(lesson.rows)}", lesson.peak_bytes
+    planner = calibrated(subject, mix)
+    for observation in mix.lessons:
+        required = planner.price(observation.rows).required_bytes
+        what, floor = f"required_bytes of {show(observation.rows)}", observation.peak_bytes
         expect(required >= floor, what, expected=f"at least {floor}", actual=required)
 
 
@@ -59,7 +59,7 @@ def observation_covered(subject: PlannerSubject, mix: Mix) -> None:
     needs=["lower-bound"],
 )
 def lower_bound_sound(subject: PlannerSubject, mix: Mix) -> None:
-    planner = taught(subject, mix)
+    planner = calibrated(subject, mix)
     bound, exact = planner.lower_bound(mix.rows), planner.price(mix.rows)
     for name in ("required_bytes", "retained_bytes"):
         low, cost = getattr(bound, name), getattr(exact, name)

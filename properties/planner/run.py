@@ -1,4 +1,4 @@
-"""Steps that the planner laws share: teaching, aiming a budget, and outcomes that can be compared."""
+"""Steps that the planner laws share: calibrating, aiming a budget, and outcomes that can be compared."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,7 +7,7 @@ from ...reference import Row
 from ..expect import expect
 from ..trace import trace
 from .answers import Answering
-from .cases import Budget, Mix, Setup, show
+from .cases import Budget, Inactive, Mix, Setup, show
 from .protocol import Admission, Planner, PlannerSubject, Refused, Wave
 
 # A rank yields empty waves for as long as another still has items.
@@ -23,15 +23,20 @@ def not_compared(what: str, left_out: bool = True) -> None:
     trace.mark(f"not compared: {what}", left_out)
 
 
-def teach(planner: Planner, mix: Mix, long: bool | None = None) -> Planner:
-    """Feed in the lessons, beside the inactive requests when `long` is not None."""
-    for lesson in mix.lessons:
-        planner.observe(mix.with_idle(lesson.rows, long), lesson.peak_bytes, lesson.retained_bytes)
+def calibrate(planner: Planner, mix: Mix, inactive: Inactive = Inactive.ABSENT) -> Planner:
+    """Feed in the mix's observations."""
+    for observation in mix.lessons:
+        planner.observe(
+            mix.with_idle(observation.rows, inactive), observation.peak_bytes, observation.retained_bytes
+        )
     return planner
 
 
-def taught(subject: PlannerSubject, mix: Mix, long: bool | None = None) -> Planner:
-    return teach(new_planner(subject, mix.setup), mix, long)
+def calibrated(subject: PlannerSubject, mix: Mix, inactive: Inactive = Inactive.ABSENT) -> Planner:
+    return calibrate(new_planner(subject, mix.setup), mix, inactive)
+
+
+taught = calibrated  # Its name in 0.1.0.
 
 
 def try_admit(planner: Planner, rows: Sequence[Row], available_bytes: int) -> Admission | Refused:
@@ -57,7 +62,7 @@ def call_budget(planner: Planner, mix: Mix, rows: Sequence[Row]) -> int:
 
 def wave_budget(planner: Planner, mix: Mix) -> int:
     budget = mix.budget or Budget()
-    first = [row for item in mix.items(None)[: budget.width] for row in item]
+    first = [row for item in mix.items()[: budget.width] for row in item]
     return max(0, planner.price(first).required_bytes + budget.offset_bytes)
 
 

@@ -28,11 +28,11 @@ def fields(planner: Planner | Oracle, features: frozenset[str], mix: Mix) -> Ite
     for name in ("packed_tokens", "logical_tokens", "output_bytes"):
         yield name, repr(getattr(plan, name))
     yield from price("cold", mix.rows)
-    for number, lesson in enumerate(mix.lessons, 1):
-        planner.observe(lesson.rows, lesson.peak_bytes, lesson.retained_bytes)
+    for number, observation in enumerate(mix.lessons, 1):
+        planner.observe(observation.rows, observation.peak_bytes, observation.retained_bytes)
         if "art-pricing" in features:
-            yield f"profile after observation {number}", repr(planner.profile(lesson.rows))
-        yield from price(f"observation {number}'s own", lesson.rows)
+            yield f"profile after observation {number}", repr(planner.profile(observation.rows))
+        yield from price(f"observation {number}'s own", observation.rows)
     yield from price("warm", mix.rows)
     if "lower-bound" in features:
         yield "split lower bound", repr(planner.lower_bound(mix.rows)[:2])

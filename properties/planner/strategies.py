@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from ...reference import Model, Row, account
 from ..law import Scope
-from .cases import Budget, Cluster, Growth, Idle, Lesson, Mix, Setup, Workload
+from .cases import Budget, Cluster, Growth, Idle, Mix, Observation, Setup, Workload
 
 _Strategy = Callable[[Scope], st.SearchStrategy[Mix]]
 
@@ -40,7 +40,10 @@ _TEMPERATURES = st.sampled_from([1.0, 0.7, 0.7, 2.0, 1e-6, 1e6])
 _TOKENS = st.sampled_from([1, 2, 3, 0])
 # Powers of two and their neighbours are where implementations keep their thresholds.
 _LENGTHS = st.sampled_from([1, 2, 3, 1, 2, 4, 5, 7, 8, 9, 16, 17, 31, 63, 64, 127])
-_LAYOUTS = st.sampled_from(["mixed", "disjoint", "duplicate", "nested", "shared prompt", "mixed"])
+_LAYOUT_NAMES = ("mixed", "disjoint", "duplicate", "nested", "shared prompt", "mixed")
+_LAYOUTS = st.sampled_from(_LAYOUT_NAMES)
+# A split saves the most when rows share the least.
+_SPLITTING_LAYOUTS = st.sampled_from((*_LAYOUT_NAMES, "disjoint", "disjoint", "shared prompt"))
 _INDICES = st.sampled_from([0, 1, 2, 3, 5, 8])
 # Bytes a token, as a multiple of H * d. An unmeasured plan is priced at 4 to 16 of these.
 _RATES = st.sampled_from([80, 1000, 33.3, 80, 12345.6, 3, 0, 2**22])
@@ -61,9 +64,10 @@ _BUDGETS = st.builds(
 )
 
 
-def _sequences(draw: st.DrawFn, least: int) -> list[tuple[int, ...]]:
-    layout, first = draw(_LAYOUTS), (draw(_TOKENS),) * draw(_LENGTHS)
-    sequences = [first]
+def _sequences(draw: st.DrawFn, splitting: bool) -> list[tuple[int, ...]]:
+    layout = draw(_SPLITTING_LAYOUTS if splitting else _LAYOUTS)
+    first = (draw(_TOKENS),) * draw(_LENGTHS)
+    sequences, least = [first], 2 if splitting else 0
     for token, length, pick in draw(
         st.lists(st.tuples(_TOKENS, _LENGTHS, _INDICES), min_size=least, max_size=7)
     ):
@@ -93,39 +97,45 @@ def _rows(draw: st.DrawFn, splitting: bool) -> tuple[Row, ...]:
             no_grad=draw(st.booleans()) if vary_grad else common.no_grad,
             checkpoint=draw(_CHECKPOINTS) if vary_checkpoint else None,
         )
-        for tokens in _sequences(draw, least=2 if splitting else 0)
+        for tokens in _sequences(draw, splitting)
     ]
-    return (*rows, *rows[:1] * draw(st.sampled_from([0, 0, 0, 0, 0, 7, 8, 17])))
+    copies = draw(st.sampled_from([0, 0, 0, 0, 0, 7, 8, 17]))
+    return (*rows, *[rows[0]] * copies)
 
 
-def _lesson(draw: st.DrawFn, model: Model, rows: Sequence[Row], splitting: bool = False) -> Lesson:
+def _observation(draw: st.DrawFn, model: Model, rows: Sequence[Row], splitting: bool = False) -> Observation:
     """The same kind of work, often much smaller, so that the call lies on either side of what is trusted."""
     which = draw(st.sampled_from(["one of each", "all", "first", "one of each", "half"]))
     one_of_each = list({replace(row, tokens=()): row for row in rows}.values())
     chosen = {"one of each": one_of_each, "all": rows, "first": rows[:1], "half": rows[len(rows) // 2 :]}[
         which
     ]
-    cut = draw(st.sampled_from([None, 1, 2, 8, None]))
-    taught = tuple(replace(row, tokens=row.tokens[:cut]) for row in chosen[:: draw(st.sampled_from([1, -1]))])
-    plan, rate, share = account(model, taught), draw(_RATES), draw(_KEPT_SHARES)
+    cut = draw(st.sampled_from([None, 1, 2, 8, None, None, None] if splitting else [None, 1, 2, 8, None]))
+    observed = tuple(
+        replace(row, tokens=row.tokens[:cut]) for row in chosen[:: draw(st.sampled_from([1, -1]))]
+    )
+    plan, rate, share = account(model, observed), draw(_RATES), draw(_KEPT_SHARES)
     if splitting:
         rate, share = max(rate, 80), min(share or 0.0, 0.3)
     working_bytes = int(rate * model.hidden_size * model.dtype_bytes * plan.packed_tokens)
     peak_bytes = working_bytes + (plan.output_bytes if rate else 0)
-    return Lesson(taught, peak_bytes, None if share is None else int(peak_bytes * share))
+    return Observation(observed, peak_bytes, None if share is None else int(peak_bytes * share))
 
 
 @st.composite
 def active_mixes(
-    draw: st.DrawFn, scope: Scope, lessons: Sequence[int] = (0, 1, 1, 1, 2, 2, 3), splitting: bool = False
+    draw: st.DrawFn,
+    scope: Scope,
+    observations: Sequence[int] = (0, 1, 1, 1, 2, 2, 3),
+    splitting: bool = False,
 ) -> Mix:
     """With `splitting`, there are rows to split and a forward retains little, so a split saves memory."""
-    setup, rows, count = draw(_SETUPS), _rows(draw, splitting), draw(st.sampled_from(lessons))
-    return Mix(setup, tuple(_lesson(draw, setup.model, rows, splitting) for _ in range(count)), rows)
+    setup, rows, count = draw(_SETUPS), _rows(draw, splitting), draw(st.sampled_from(observations))
+    return Mix(setup, tuple(_observation(draw, setup.model, rows, splitting) for _ in range(count)), rows)
 
 
 def observed_mixes(scope: Scope) -> st.SearchStrategy[Mix]:
-    return active_mixes(scope, lessons=(1, 2, 2, 3, 4))
+    return active_mixes(scope, observations=(1, 2, 2, 3, 4))
 
 
 def _splitting_mixes(scope: Scope) -> st.SearchStrategy[Mix]:
@@ -139,19 +149,19 @@ def boundary_mixes(
     edges: Sequence[str | None] = (None, "size", "size", "sharing", None),
     steps: Sequence[int] = (0, 1, -1),
 ) -> Mix:
-    """Often a call of 8 times the first lesson's size or sharing, give or take one: there trust ends."""
+    """Often a call of 8 times the first observation's size or sharing, give or take one: there trust ends."""
     mix, edge, step = draw(observed_mixes(scope)), draw(st.sampled_from(edges)), draw(st.sampled_from(steps))
     if edge is None:
         return mix
     row = replace(mix.rows[0], tokens=mix.rows[0].tokens[:8])
-    lesson = _lesson(draw, mix.setup.model, (row,))
+    observation = _observation(draw, mix.setup.model, (row,))
     if edge == "sharing":
-        return replace(mix, lessons=(lesson,), rows=lesson.rows * (8 + step))
-    packed_tokens = 8 * account(mix.setup.model, lesson.rows).packed_tokens + step
+        return replace(mix, lessons=(observation,), rows=observation.rows * (8 + step))
+    packed_tokens = 8 * account(mix.setup.model, observation.rows).packed_tokens + step
     completions = draw(st.sampled_from([3, 1, 2, 5]))
     prompt = (1,) * (packed_tokens - completions)
     rows = tuple(replace(row, tokens=(*prompt, token)) for token in range(completions))
-    return replace(mix, lessons=(lesson,), rows=rows)
+    return replace(mix, lessons=(observation,), rows=rows)
 
 
 def _adding(base: _Strategy, **fields: st.SearchStrategy[object]) -> _Strategy:
@@ -193,9 +203,9 @@ def idle_waves(draw: st.DrawFn, scope: Scope) -> Mix:
     mix = draw(_idle_waves(scope))
     if count := draw(st.sampled_from([0] * 9 + [63, 64, 72])):
         rows = (replace(mix.rows[0], tokens=mix.rows[0].tokens[:1]),)
-        lesson = _lesson(draw, mix.setup.model, rows)
+        observation = _observation(draw, mix.setup.model, rows)
         budget = replace(mix.budget or Budget(), width=100)
-        return replace(mix, lessons=(lesson,), rows=rows, budget=budget, repeats=count, item_size=1)
+        return replace(mix, lessons=(observation,), rows=rows, budget=budget, repeats=count, item_size=1)
     return mix
 
 
@@ -213,7 +223,7 @@ def sampled_calls(draw: st.DrawFn, scope: Scope) -> Mix:
 
     mix = draw(_splitting_mixes(scope))
     rows = tuple(map(sampled, mix.rows))
-    lessons = (*mix.lessons, _lesson(draw, mix.setup.model, rows, splitting=True))
+    lessons = (*mix.lessons, _observation(draw, mix.setup.model, rows, splitting=True))
     return replace(mix, lessons=lessons, rows=rows, idle=draw(_ANY_IDLE), budget=draw(_BUDGETS))
 
 
@@ -257,7 +267,9 @@ def reordered_calls(draw: st.DrawFn, scope: Scope) -> Mix:
     mix = draw(_splitting_mixes(scope))
     indices = range(len(mix.rows))
     turn = draw(_INDICES) % len(indices)
-    order = [*indices[turn:], *indices[:turn]][:: draw(st.sampled_from([-1, 1, -1])) if turn else -1]
+    order = [*indices[turn:], *indices[:turn]]
+    if not turn or draw(st.sampled_from([True, False, True])):
+        order.reverse()
     if len(order) <= 8 and draw(st.booleans()):
         order = draw(st.permutations(order))
     return replace(mix, budget=draw(_BUDGETS), order=tuple(order))
@@ -269,9 +281,8 @@ def clusters(draw: st.DrawFn, scope: Scope) -> Cluster:
     others = draw(st.lists(calls(scope), min_size=1, max_size=2))
     # All ranks run one model. The drawn tokens and top-k fit any of them.
     ranks = (first, *(replace(mix, setup=first.setup) for mix in others))
-    if draw(
-        st.sampled_from([False, True, True, True])
-    ):  # Room for every item, so that ranks run to their ends.
+    if draw(st.sampled_from([False, True, True, True])):
+        # Room for every item, so that ranks run to their ends.
         ranks = tuple(replace(mix, budget=Budget(width=100)) for mix in ranks)
     some_rank = st.sampled_from([*[()] * 5, *((rank,) for rank in range(len(ranks)))])
     return Cluster(ranks, starved=draw(some_rank), idle=draw(some_rank))
@@ -325,7 +336,7 @@ def brief_waves(draw: st.DrawFn, scope: Scope) -> Mix:
     if draw(_SOMETIMES):
         rows[-1] = replace(draw(_KINDS), tokens=rows[-1].tokens)
     observed = tuple(rows[: draw(st.sampled_from([1, 3, 1, 2, 0]))])
-    lessons = (Lesson(observed, 10**5 * sum(len(row.tokens) for row in observed)),) if observed else ()
+    lessons = (Observation(observed, 10**5 * sum(len(row.tokens) for row in observed)),) if observed else ()
     return Mix(
         setup,
         lessons,

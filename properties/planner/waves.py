@@ -7,9 +7,9 @@ from ..expect import expect, expect_equal
 from ..law import law
 from ..trace import trace
 from .answers import Answering
-from .cases import Cluster, Mix
+from .cases import Cluster, Inactive, Mix
 from .protocol import Planner, PlannerSubject, Refused
-from .run import run_waves, taught, teach, try_admit, verdict, wave_budget
+from .run import calibrate, calibrated, run_waves, try_admit, verdict, wave_budget
 from .strategies import brief_waves, clusters, free_layout_waves
 
 
@@ -21,12 +21,10 @@ from .strategies import brief_waves, clusters, free_layout_waves
     needs=["waves"],
 )
 def wave_runs_as_priced(subject: PlannerSubject, mix: Mix) -> None:
-    planner = taught(subject, mix)
-    for wave in run_waves(planner, mix, mix.items(None), wave_budget(planner, mix)).waves:
-        what, built_bytes = (
-            f"required_bytes of the wave of items {list(wave.indices)}",
-            split_bytes(wave.prices),
-        )
+    planner = calibrated(subject, mix)
+    for wave in run_waves(planner, mix, mix.items(), wave_budget(planner, mix)).waves:
+        what = f"required_bytes of the wave of items {list(wave.indices)}"
+        built_bytes = split_bytes(wave.prices)
         covered = wave.required_bytes >= built_bytes
         expect(covered, what, expected=f"at least the {built_bytes} built", actual=wave.required_bytes)
 
@@ -39,7 +37,7 @@ def wave_runs_as_priced(subject: PlannerSubject, mix: Mix) -> None:
     needs=["waves", "widest-waves"],
 )
 def wave_is_widest(subject: PlannerSubject, mix: Mix) -> None:
-    planner, items = taught(subject, mix), mix.items(None)
+    planner, items = calibrated(subject, mix), mix.items()
     available_bytes = wave_budget(planner, mix)
 
     def qualifies(start: int, stop: int) -> bool:
@@ -71,14 +69,14 @@ def wave_is_widest(subject: PlannerSubject, mix: Mix) -> None:
 )
 def ranks_agree(subject: PlannerSubject, cluster: Cluster) -> None:
     budgets = [
-        0 if rank in cluster.starved else wave_budget(taught(subject, mix), mix)
+        0 if rank in cluster.starved else wave_budget(calibrated(subject, mix), mix)
         for rank, mix in enumerate(cluster.ranks)
     ]
 
     def work(rank: int, planner: Planner) -> dict[str, object]:
         mix, planner = cluster.ranks[rank], Answering(planner)
-        items = [item for item in mix.items(long=False) if rank not in cluster.idle or not item[0].active]
-        first = try_admit(teach(planner, mix), items[0] if items else [], budgets[rank])
+        items = [item for item in mix.items(Inactive.SHORT) if rank not in cluster.idle or not item[0].active]
+        first = try_admit(calibrate(planner, mix), items[0] if items else [], budgets[rank])
         waves, refusal = run_waves(planner, mix, items, budgets[rank])
         trace.mark("rank that ran out", any(not wave.indices for wave in waves))
         return {

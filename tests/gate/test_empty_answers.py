@@ -14,12 +14,12 @@ from bystander.properties import LAWS, Built, PhraseList, Refused, Setup, Violat
 from bystander.properties.arena import protocol as arena_protocol
 from bystander.properties.arena.cases import Add, History, Listing, Remove
 from bystander.properties.planner import protocol as planner_protocol
-from bystander.properties.planner.cases import Budget, Cluster, Idle, Lesson, Mix, Workload
+from bystander.properties.planner.cases import Budget, Cluster, Idle, Mix, Observation, Workload
 from bystander.properties.trace import trace
 from bystander.reference import Extent, Price, Row
 
 ROWS = (Row((1, 2), hidden_states=True), Row((1, 3), hidden_states=True))
-MIX = Mix(Setup(), (Lesson(ROWS, 10_000, 1_000),), ROWS, (Idle(),), Budget(width=2))
+MIX = Mix(Setup(), (Observation(ROWS, 10_000, 1_000),), ROWS, (Idle(),), Budget(width=2))
 PHRASES = PhraseList(((0, 1), (1,)))
 CASES = {
     Mix: MIX,

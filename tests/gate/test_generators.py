@@ -11,6 +11,7 @@ from bystander.harness.core.engine.records import Settings
 from bystander.harness.core.resolving import resolve
 from bystander.properties import LAWS, Scope
 from bystander.properties.arena.cases import Add, Compact, Refuse, Reload, Remove, Reserve
+from bystander.properties.planner.cases import Inactive
 from bystander.reference import Tree
 
 
@@ -109,7 +110,7 @@ def test_sampled_calls_hold_entropy_alone_and_one_prefix_at_two_temperatures(exa
 
 def test_mixes_cover_outputs_modes_and_layouts(examples):
     mixes = examples("planner.accounting-matches-oracle", 400)
-    rows = [row for mix in mixes for row in mix.with_idle(mix.rows, long=True)]
+    rows = [row for mix in mixes for row in mix.with_idle(mix.rows, Inactive.LONG)]
     assert len({(row.labels > 0, row.top_k is None, row.logits, row.hidden_states) for row in rows}) == 16
     assert len({(row.no_grad, row.checkpoint) for row in rows}) == 6
     assert {row.labels for row in rows} == {0, 1, 3}
@@ -117,7 +118,7 @@ def test_mixes_cover_outputs_modes_and_layouts(examples):
     assert {mix.setup.model.tp for mix in mixes} == {1, 2, 4}
     assert share(mixes, lambda mix: mix.setup.labels_all_ignored and mix.rows[0].labels) > 0.1
     for end in (0, -1):
-        assert share(mixes, lambda mix, end=end: not mix.with_idle(mix.rows, True)[end].active) > 0.1
+        assert share(mixes, lambda mix, end=end: not mix.with_idle(mix.rows, Inactive.LONG)[end].active) > 0.1
 
     def some_pair(relation):
         return share(

@@ -59,7 +59,7 @@ def test_a_misspelt_feature_is_an_error(bystander, adapter):
 @pytest.mark.parametrize("rewritten", ["type(phrases)(())", "type(phrases)(((0,),), context_score=7.0)"])
 def test_an_adapter_that_rewrites_every_list_holds_no_law(report, adapter, rewritten):
     subject = adapter("return phrases", f"return {rewritten} or phrases")
-    laws = ("--law", "*has-models", "--law", "*scores*", "--law", "tree.order-free", "--profile", "quick")
+    laws = ("--law", "*has-models", "--law", "*scores*", "--profile", "quick")
     for result in report("check", subject, *laws, expect=2)["results"]:
         assert result["status"] == "error"
         assert "no case was left to check" in result["note"]

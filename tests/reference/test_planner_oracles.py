@@ -8,7 +8,7 @@ import pytest
 from bystander import accelerated
 from bystander.harness.gates.own.adapters import OurPlanner
 from bystander.properties import Refused
-from bystander.properties.planner.run import call_budget, taught, teach
+from bystander.properties.planner.run import calibrate, calibrated, call_budget
 from bystander.reference import ArtPricing, Model, Price, Row, account, cheapest_split_bytes, split_bytes
 
 VECTORS = json.loads((Path(__file__).parents[1] / "vectors/art-0.5.20-plans.json").read_text())["cases"]
@@ -71,7 +71,11 @@ def test_no_admission_is_cheaper_than_brute_force_allows(drawn):
     subject, splits = OurPlanner(accelerated, "art"), []
 
     def judge(mix):
-        rows, planner, oracle = mix.rows[:6], taught(subject, mix), teach(ArtPricing(mix.setup.model), mix)
+        rows, planner, oracle = (
+            mix.rows[:6],
+            calibrated(subject, mix),
+            calibrate(ArtPricing(mix.setup.model), mix),
+        )
         cheapest_bytes = cheapest_split_bytes(rows, oracle.price)
         with pytest.raises(Refused):
             planner.admit(rows, cheapest_bytes - 1)
