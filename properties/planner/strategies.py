@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import product
 from typing import get_args
 
@@ -110,16 +109,21 @@ def _observation(draw: st.DrawFn, model: Model, rows: Sequence[Row], splitting: 
     chosen = {"one of each": one_of_each, "all": rows, "first": rows[:1], "half": rows[len(rows) // 2 :]}[
         which
     ]
-    cut = draw(st.sampled_from([None, 1, 2, 8, None, None, None] if splitting else [None, 1, 2, 8, None]))
+    cut = draw(st.sampled_from([None, 1, 2, 8, None]))
     observed = tuple(
         replace(row, tokens=row.tokens[:cut]) for row in chosen[:: draw(st.sampled_from([1, -1]))]
     )
-    plan, rate, share = account(model, observed), draw(_RATES), draw(_KEPT_SHARES)
+    rate, share = draw(_RATES), draw(_KEPT_SHARES)
     if splitting:
         rate, share = max(rate, 80), min(share or 0.0, 0.3)
+    return _measured(model, observed, rate, share)
+
+
+def _measured(model: Model, rows: tuple[Row, ...], rate: float, kept_share: float | None) -> Observation:
+    plan = account(model, rows)
     working_bytes = int(rate * model.hidden_size * model.dtype_bytes * plan.packed_tokens)
     peak_bytes = working_bytes + (plan.output_bytes if rate else 0)
-    return Observation(observed, peak_bytes, None if share is None else int(peak_bytes * share))
+    return Observation(rows, peak_bytes, None if kept_share is None else int(peak_bytes * kept_share))
 
 
 @st.composite
@@ -138,8 +142,15 @@ def observed_mixes(scope: Scope) -> st.SearchStrategy[Mix]:
     return active_mixes(scope, observations=(1, 2, 2, 3, 4))
 
 
-def _splitting_mixes(scope: Scope) -> st.SearchStrategy[Mix]:
-    return st.sampled_from([True] * 7 + [False]).flatmap(partial(active_mixes, scope, (1, 2)))
+@st.composite
+def _splitting_mixes(draw: st.DrawFn, scope: Scope) -> Mix:
+    """Often one row and all rows were observed at one rate, so that every chunk has a trusted price."""
+    mix = draw(active_mixes(scope, (1, 2), splitting=draw(st.sampled_from([True] * 7 + [False]))))
+    if not draw(_SOMETIMES):
+        return mix
+    model, smallest = mix.setup.model, min(mix.rows, key=lambda row: len(row.tokens))
+    sizes = ((smallest,), mix.rows)
+    return replace(mix, lessons=tuple(_measured(model, rows, rate=80, kept_share=0.1) for rows in sizes))
 
 
 @st.composite
