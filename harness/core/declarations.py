@@ -67,9 +67,8 @@ class Declarations:
             self.notes = [self.notes]
 
     def declare(self, target: Target) -> None:
-        if (
-            type(target.name) is not str or not target.name
-        ):  # Not even a subject's StrEnum: it leaves this process.
+        # Not even a subject's StrEnum will do, since the name leaves this process.
+        if type(target.name) is not str or not target.name:
             raise CannotRun(f"a target's name must be plain text, not {target.name!r}")
         taken = {law.id for other in self.targets if other.name == target.name for law in other.laws}
         for law in target.laws:

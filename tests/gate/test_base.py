@@ -135,3 +135,10 @@ def test_a_base_that_runs_other_code_than_its_own_excuses_nothing(write, bystand
     write({**files, "new/other.py": "", "old/other.py": ""}, gate=head + GATE)
     assert re.search(why, bystander("check", "new", "--gate", "gate.py", "--base", "old", expect=1))
     assert re.search(why, bystander("diff", "old", "new", "--gate", "gate.py", expect=2))
+
+
+def test_a_law_that_only_the_base_has_gets_a_warning(write, report):
+    gate = "import mine\nfor name in mine.NAMES:\n    gate.law('holds', {}, name=name)(lambda: None)"
+    write({"old/mine.py": "NAMES = 'ab'", "new/mine.py": "NAMES = 'a'"}, gate=gate)
+    found = report("check", "new", "--gate", "gate.py", "--base", "old", expect=0)
+    assert found["warnings"] == ["holds of b is declared for the base, and no longer for new"]

@@ -9,6 +9,10 @@ from xml.etree import ElementTree
 
 import pytest
 
+from bystander.harness import cli
+from bystander.harness.core.engine import remote
+from bystander.harness.core.files import sha256_of
+
 LAW = "blocks.conserved"
 GATE = '''
 from hypothesis import strategies as st
@@ -161,3 +165,13 @@ def test_bisect_follows_a_law_that_the_gate_knows_to_be_broken(project, bystande
     project.write({"gate.py": f"{GATE}gate.known({LAW!r}, 'it leaks')"})
     output = bystander("bisect", "--gate", "gate.py", "--law", LAW, ".@v1..HEAD", expect=0)
     assert f"broke in .@{project.commits[1]}" in output
+
+
+@pytest.mark.parametrize("file", [POOL, "gate.py"])
+def test_a_worker_with_other_files_gives_no_verdict(project, here, monkeypatch, file):
+    """The worker shares this disk, so this side is made to see another content."""
+    monkeypatch.chdir(here)
+    monkeypatch.setattr(remote, "sha256_of", lambda path: "other" if path == here / file else sha256_of(path))
+    assert cli.run(["check", "--gate", "gate.py", "--tx", "popen", "--json", "r.json"]) == 2
+    (result,) = json.loads((here / "r.json").read_text())["results"]
+    assert result["note"] == f"the worker popen has another {here / file}"

@@ -166,3 +166,12 @@ def test_a_shrinker_that_stalls_is_stopped(write, check, monkeypatch):
 def test_one_note_is_not_taken_for_its_letters(write, report):
     write(gate=law("pass", head="gate = Gate(notes='a note')"))
     assert report("check", "--gate", "gate.py", expect=0)["subjects"][0]["notes"] == ["a note"]
+
+
+def test_a_loop_that_waits_for_the_subject_is_the_subjects_hang(write, check):
+    write(
+        mine="def done(n): return sum(range(3)) > n",
+        gate=law("while not done(n): pass", head="from mine import done"),
+    )
+    (result,) = check("--timeout", 0.2, "--profile", "quick", expect=1)
+    assert (result["failure"]["kind"], result["unstable"]) == ("hang", False)

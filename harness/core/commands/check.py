@@ -93,6 +93,12 @@ def _lost_since_base(results: Sequence[Result], run: RunJobs) -> list[str]:
     ]
 
 
+def _no_longer_declared(base: Examined, examined: Examined, selection: Selection) -> list[str]:
+    keys = {law.key for law in examined.contents.laws}
+    lost = [law.label for law in base.contents.laws if selection.includes(law) and law.key not in keys]
+    return [f"{label} is declared for the base, and no longer for {examined.subject.name}" for label in lost]
+
+
 def check(
     subjects: Sequence[Subject],
     selection: Selection,
@@ -117,6 +123,7 @@ def check(
         own = [result for result in results if result.subject == each.subject.name]
         each.learn(own)
         mark_known([*known, *each.contents.known], own)
+        report.warnings += _no_longer_declared(old, each, selection) if old else []
         if all(result.status == "unsupported" for result in own):
             report.not_run.append(f"no law ran on {each.subject.name}")
         elif any(result.ran for result in own):

@@ -8,7 +8,6 @@ import hypothesis
 from hypothesis import strategies as st
 from hypothesis.errors import Flaky
 
-from . import independent_draws
 from .codec import encode
 
 # Repeated and discarded cases do not count, so a search may need more than one round of draws.
@@ -41,14 +40,20 @@ class Draws:
         self._strategy = strategy
         self._seed = seed
         self._examples = examples
-        self._backend = independent_draws.NAME if aimed else "hypothesis"
+        self._aimed = aimed
 
     def _run(self, round: int, fails: Callable[[Any], bool]) -> None:
         seed, phases = f"{self._seed} {round}", [hypothesis.Phase.generate, hypothesis.Phase.shrink]
-        independent_draws.generator.seed(seed)
+        backend = "hypothesis"
+        if self._aimed:
+            # Loaded only here, so that a change in Hypothesis's backends cannot stop a user's own laws.
+            from . import independent_draws
+
+            independent_draws.generator.seed(seed)
+            backend = independent_draws.NAME
 
         @hypothesis.seed(seed)
-        @_settings(max_examples=self._examples, backend=self._backend, phases=phases)
+        @_settings(max_examples=self._examples, backend=backend, phases=phases)
         @hypothesis.given(self._strategy)
         def attempt(case: Any) -> None:
             if fails(case):

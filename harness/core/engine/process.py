@@ -18,10 +18,11 @@ import psutil
 
 from ..errors import CannotRun
 from ..files import cache_folder
-from .progress import Progress
+from .progress import SAMPLE_SIGNAL, Progress
 from .watchdog import POLL_SECONDS, Watchdog
 
 LOAD_SECONDS = 120.0
+_STACK_SAMPLES = 12
 _FRAME = re.compile(r'File "(.+)", line (\d+) in (.+)')
 
 
@@ -120,12 +121,23 @@ class Process:
                 if watchdog is None or progress != self._progress.read():
                     watchdog, progress = Watchdog(self._process, limit_seconds), self._progress.read()
                 elif overrun := watchdog.overrun():
-                    self._process.send_signal(signal.SIGABRT)  # It writes its stack to the log.
-                    self._poller.poll(2000)
-                    raise self._lose("hang", overrun)
+                    raise self._stop_hanging(overrun)
         except psutil.Error:
             return False
         return True
+
+    def _stop_hanging(self, how: str) -> Lost:
+        """Each signal has it write its stack. One is too few: a gate may loop until its subject is done."""
+        start = os.fstat(self._log.fileno()).st_size
+        for _ in range(_STACK_SAMPLES):
+            self._process.send_signal(SAMPLE_SIGNAL)
+            self._poller.poll(5)
+        self._process.send_signal(signal.SIGABRT)
+        self._poller.poll(2000)
+        samples = os.pread(self._log.fileno(), 1 << 20, start).decode(errors="replace")
+        lost = self._lose("hang", how)
+        lost.stack = list(dict.fromkeys([*lost.stack, *_FRAME.findall(samples)]))
+        return lost
 
     def _ending(self) -> str:
         if self._parent is None:

@@ -2,8 +2,11 @@
 
 import mmap
 import os
+import signal
 import struct
 
+SAMPLE_SIGNAL = signal.SIGUSR2
+"""Has the process write its stack to its log."""
 _LAYOUT = struct.Struct("qq")
 
 

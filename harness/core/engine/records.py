@@ -167,6 +167,8 @@ class Result:
     """For a law that did not run: this machine lacks the backend, the target a feature, or the subject a
     module or a name."""
     worker: str | None = None
+    gate_digests: dict[str, str] = field(default_factory=dict)
+    """From another machine: the SHA-256 of each of the user's gates there."""
     footprint: Footprint = field(default_factory=Footprint)
     base_footprint: Footprint = field(default_factory=Footprint)
 

@@ -6,11 +6,13 @@ import socket
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import execnet
 
 from ..errors import CannotRun
+from ..files import sha256_of
 from ..resolving import our_version, resolve
 from ..subjects import Subject
 from .hosts import close_hosts
@@ -38,7 +40,19 @@ class RemoteWorker:
             result = pickle.loads(self._channel.receive())  # pyright: ignore[reportArgumentType]
         except (EOFError, OSError, execnet.RemoteError) as error:
             result = Result(job, "error", note=f"the worker {self._spec} was lost: {_last_line(error)}")
+        if file := _differing_file(job, result):
+            result = Result(job, "error", note=f"the worker {self._spec} has another {file}")
         return replace(result, job=job, worker=self._spec)
+
+
+def _differing_file(job: Job, result: Result) -> str | None:
+    """A folder or a gate has the same path on every machine, and must have the same content too."""
+    subject = job.side.subject
+    files = {path: sha256 for path, sha256 in result.footprint.files.items() if subject.owns(path)}
+    for path, sha256 in (files | result.gate_digests).items():
+        if not Path(path).is_file() or sha256_of(Path(path)) != sha256:
+            return path
+    return None
 
 
 def _last_line(error: Exception) -> str:
@@ -81,6 +95,8 @@ def serve(channel: Any) -> None:
             job = pickle.loads(message)
             try:
                 result = run_job(replace(job, side=here(job.side), base=job.base and here(job.base)))
+                if job.side.subject.kind == "gate":
+                    result.gate_digests = {gate: sha256_of(Path(gate)) for gate in job.side.subject.gates}
             except CannotRun as error:
                 result = Result(job, "error", note=f"on {socket.gethostname()}: {error}")
             channel.send(pickle.dumps(result))

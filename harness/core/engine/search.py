@@ -149,9 +149,8 @@ class Search:
                 if time.monotonic() > deadline:
                     break
                 outcome = Outcome(message[1])
-                with suppress(
-                    CannotRun, Unsupported
-                ):  # On a smaller case, they take nothing from the finding.
+                # On a smaller case, these take nothing from the finding.
+                with suppress(CannotRun, Unsupported):
                     outcome = self._judge.first_look(message[1], limit_seconds)
                 # Under the short limit a case may only be slow, and a wrong value is the clearer finding.
                 fails = _is_new(outcome) and (hangs or not _hangs(outcome))

@@ -29,7 +29,7 @@ from ..subjects import Subject
 from .blame import Blame
 from .draws import Draws, inside_a_test
 from .loaded import Loaded
-from .progress import Progress
+from .progress import SAMPLE_SIGNAL, Progress
 from .records import Contents, Declared, Footprint, Opened, Settings
 from .runner import Runner
 
@@ -200,6 +200,7 @@ class Server:
 def main(line: socket.socket) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     faulthandler.enable()
+    faulthandler.register(SAMPLE_SIGNAL)
     os._exit = _exit_with_stack
     inside_a_test(lambda: None)  # Hypothesis loads more of itself at its first test.
     gc.freeze()
