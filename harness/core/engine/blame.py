@@ -116,7 +116,7 @@ class Blame:
             return Failure("violation", error.what, error.expected, error.actual, detail=error.detail)
         if isinstance(error, KernelFault):
             return Failure("violation", error.what, error.expected, error.actual, where=where)
-        if isinstance(error, CannotRun) or _is_for_want_of_something(error):
+        if isinstance(error, CannotRun) or is_for_want_of_something(error):
             raise self.error(error)
         frames = self._users_frames(error)
         at = tuple(f"{frame.filename}:{frame.lineno} in {frame.name}" for frame in frames[-1:])
@@ -141,7 +141,7 @@ def _is_a_failed_check(error: BaseException) -> bool:
     return isinstance(error, AssertionError) and asked_for
 
 
-def _is_for_want_of_something(error: BaseException) -> bool:
+def is_for_want_of_something(error: BaseException) -> bool:
     """A missing package, a stand-in that a library refused, or what the machine or the interpreter lacks."""
     for link in _chain(error):
         frames = traceback.extract_tb(link.__traceback__)
