@@ -1,11 +1,14 @@
 """Laws, their cases and strategies, and the protocols that a subject meets."""
 
 from . import arena as arena
+from . import masked as masked
 from . import planner as planner
 from .arena.cases import Form, PhraseList
 from .arena.protocol import Arena, ArenaSubject, Batch, Built, Full, Layout, Slot, Table
 from .expect import Violation
 from .law import LAWS, Law, Scope
+from .masked.declaration import PerRow, PerToken
+from .masked.protocol import Total
 from .planner.cases import CHECKPOINTS, Setup
 from .planner.protocol import Admission, Placement, Plan, Planner, PlannerSubject, Refused, Wave
 
@@ -21,6 +24,8 @@ __all__ = [
     "Full",
     "Law",
     "Layout",
+    "PerRow",
+    "PerToken",
     "PhraseList",
     "Placement",
     "Plan",
@@ -31,6 +36,7 @@ __all__ = [
     "Setup",
     "Slot",
     "Table",
+    "Total",
     "Violation",
     "Wave",
 ]
