@@ -1,7 +1,10 @@
 """The gate of bystander's own production code: the installed package, another checkout or a patched copy."""
 
+from functools import partial
+
 import accelerated
 from bystander.harness import Gate
+from bystander.harness.gates.own import masked
 from bystander.harness.gates.own.adapters import OurArena, OurPlanner
 from bystander.properties import Setup
 from bystander.properties.planner.cases import Growth, Lesson, Mix
@@ -21,6 +24,15 @@ def arena(backend: str, device: str) -> OurArena:
 def planner(backend: str) -> OurPlanner:
     return OurPlanner(accelerated, backend)
 
+
+gate.masked(masked.MODEL_INPUTS, output="token", also="row-alone", exact=False, name="packed_model")(
+    partial(masked.logprobs, accelerated)
+)
+gate.masked(
+    masked.PROCESSOR_INPUTS, output="row", also="row-alone", skip="values-inert", name="logits_processor"
+)(partial(masked.boosted, accelerated))
+gate.preload(*masked.SLOW_IMPORTS, target="packed_model")
+gate.preload(*masked.SLOW_IMPORTS, target="logits_processor")
 
 # One token past the trusted size. With this case, the law shows as broken on every seed.
 _PAST_TRUST = Mix(

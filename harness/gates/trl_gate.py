@@ -12,12 +12,11 @@ from bystander.properties import PerRow, PerToken, Total
 
 RECOGNISED_BY = "trl/trainer/grpo_trainer.py"
 
-with stand_ins(
-    *("accelerate", "datasets", "huggingface_hub", "jinja2", "pandas", "pyarrow", "requests", "transformers"),
-    *("trl.chat_template_utils", "trl.data_utils", "trl.extras", "trl.generation", "trl.models"),
-    *("trl.import_utils", "trl.trainer.callbacks", "trl.trainer.grpo_config"),
-    given={"trl.trainer.base_trainer._BaseTrainer": object},
-):
+PACKAGES = ("accelerate", "datasets", "huggingface_hub", "pandas", "pyarrow", "transformers")
+MODULES = ("chat_template_utils", "data_utils", "extras", "generation", "import_utils", "models")
+TRAINER_MODULES = ("trl.trainer.callbacks", "trl.trainer.grpo_config")
+NO_BASE = {"trl.trainer.base_trainer._BaseTrainer": object}
+with stand_ins(*PACKAGES, *(f"trl.{name}" for name in MODULES), *TRAINER_MODULES, given=NO_BASE):
     from trl.trainer.grpo_trainer import GRPOTrainer
 
 gate = Gate(
@@ -27,6 +26,8 @@ gate = Gate(
 LOSS_TYPES = ("grpo", "bnpo", "dr_grpo", "dapo", "cispo", "sapo", "luspo", "vespo")
 LOGPROBS = PerToken(-2, 0)
 INPUTS = {"logps": LOGPROBS, "old_logps": LOGPROBS, "ref_logps": LOGPROBS, "advantages": PerRow()}
+SAPO = {"sapo_temperature_pos": 1.0, "sapo_temperature_neg": 1.05}
+VESPO = {"vespo_k_pos": 2.0, "vespo_lambda_pos": 3.0, "vespo_k_neg": 3.0, "vespo_lambda_neg": 2.0}
 
 
 def on_one_rank(value: Tensor, **_: object) -> Tensor:
@@ -34,7 +35,7 @@ def on_one_rank(value: Tensor, **_: object) -> Tensor:
 
 
 class Trainer(GRPOTrainer):
-    """What `_compute_loss` reads. The settings are TRL's defaults, with a KL term."""
+    """What `_compute_loss` reads. The KL term is on, and the other extras are off."""
 
     beta, epsilon_low, epsilon_high, max_completion_length = 0.04, 0.2, 0.2, 256
     top_entropy_quantile, off_policy_mask_threshold = 1.0, None
@@ -48,9 +49,9 @@ class Trainer(GRPOTrainer):
         self.importance_sampling_level = "sequence" if loss_type == "luspo" else "token"
         self.current_gradient_accumulation_steps = steps
         self._metrics = {"train": defaultdict(list)}
-        self.args = SimpleNamespace(steps_per_generation=steps, delta=None, use_bias_correction_kl=False)
-        vars(self.args).update(sapo_temperature_pos=1.0, sapo_temperature_neg=1.05)
-        vars(self.args).update(vespo_k_pos=2.0, vespo_lambda_pos=3.0, vespo_k_neg=3.0, vespo_lambda_neg=2.0)
+        self.args = SimpleNamespace(
+            steps_per_generation=steps, delta=None, use_bias_correction_kl=False, **SAPO, **VESPO
+        )
 
     def _get_per_token_logps_and_entropies(self, *_: object, **options: object) -> tuple[Tensor | None, ...]:
         answer = (self._logps, torch.ones_like(self._logps))
@@ -93,7 +94,7 @@ for loss_type in LOSS_TYPES:
         output="scalar",
         grad="logps",
         also=["gaps-inert", "split-adds-up"],
-        name=f"grpo_loss.{loss_type}",
+        name=f"_compute_loss.{loss_type}",
     )(partial(grpo_loss, loss_type))
 
 gate.known("masked.split-adds-up", "TRL documents that it normalises each micro-batch", target="*.bnpo")

@@ -1,4 +1,4 @@
-"""The gate of verl: its masked helpers, loss aggregation, value loss, advantage estimators and policy losses."""
+"""The gate of verl: masked helpers, `agg_loss`, the value loss, advantage estimators and policy losses."""
 
 import inspect
 from collections.abc import Callable
@@ -23,11 +23,9 @@ class Config(dict[str, Any]):
         return self[name]
 
 
-with stand_ins(
-    *("omegaconf", "ray", "tensordict", "transformers", "verl.protocol", "verl.trainer.config"),
-    "verl.workers.config",
-    given={"verl.workers.config.ActorConfig": Config},
-):
+PACKAGES = ("omegaconf", "ray", "tensordict", "transformers")
+MODULES = ("verl.protocol", "verl.trainer.config", "verl.workers.config")
+with stand_ins(*PACKAGES, *MODULES, given={"verl.workers.config.ActorConfig": Config}):
     from verl.trainer.ppo import core_algos
     from verl.utils import torch_functional
 
@@ -61,15 +59,15 @@ def helper(name: str, values: Tensor, mask: Tensor) -> Tensor:
     return getattr(torch_functional, name)(values, mask.long())
 
 
-for name in ("masked_sum", "masked_mean"):
+# The last two serve only to whiten advantages, which have no gradient.
+for name, output, grad in (
+    ("masked_sum", "scalar", "values"),
+    ("masked_mean", "scalar", "values"),
+    ("masked_var", "scalar", None),
+    ("masked_whiten", "token", None),
+):
     also = ["wild-values-inert", "gaps-inert"]
-    gate.masked({"values": PerToken()}, output="scalar", grad="values", also=also, name=name)(
-        partial(helper, name)
-    )
-# The trainer whitens only advantages, which have no gradient.
-for name, output in (("masked_var", "scalar"), ("masked_whiten", "token")):
-    also = ["wild-values-inert", "gaps-inert"]
-    gate.masked({"values": PerToken()}, output=output, also=also, name=name)(partial(helper, name))
+    gate.masked({"values": PerToken()}, output=output, grad=grad, also=also, name=name)(partial(helper, name))
 
 
 def aggregate(mode: str, loss: Tensor, mask: Tensor, total: Total) -> Tensor:
@@ -116,7 +114,6 @@ ESTIMATOR_INPUTS = {
     "values": PerToken(),
     "reward_baselines": PerRow(),
     "old_log_probs": LOGPROBS,
-    "sum_pi_squared": PerToken(1, 1),
 }
 ALGORITHM = Config(gamma=0.9, lam=0.8, gdpo_reward_keys=["score"])
 
@@ -126,6 +123,9 @@ def advantages(estimator: Callable[..., Any], mask: Tensor, **inputs: Any) -> di
         inputs["index"] = np.array([f"prompt {group}" for group in inputs["index"].tolist()], dtype=object)
     if "values" in inputs and not PASSES_COUNTS:
         inputs["values"] = inputs["values"] * mask  # The older critic does this.
+    if "old_log_probs" in inputs:
+        chosen = inputs["old_log_probs"].exp()
+        inputs["sum_pi_squared"] = chosen**2 + (1 - chosen) ** 2 / 2  # Two other tokens share the rest.
     scores = {"score": inputs["token_level_rewards"].sum(-1).numpy()}
     batch = {"prompts": mask[:, :0], "attention_mask": mask.new_ones(mask.shape)}
     settings = {"config": ALGORITHM, "non_tensor_batch": scores, "batch": batch, **ALGORITHM}
@@ -143,10 +143,8 @@ for mode, estimator in core_algos.ADV_ESTIMATOR_REGISTRY.items():
 
 POLICY_INPUTS = {"log_prob": LOGPROBS, "old_log_prob": LOGPROBS, "advantages": PerToken()}
 ACTOR = {"clip_ratio": 0.2, "clip_ratio_low": 0.2, "clip_ratio_high": 0.28, "tau_pos": 1.0, "tau_neg": 1.05}
-POLICY_LOSS = Config(
-    **{"clip_cov_ratio": 0.0002, "clip_cov_lb": 1.0, "clip_cov_ub": 5.0},
-    **{"kl_cov_ratio": 0.0002, "ppo_kl_coef": 0.1, "dro_beta": 0.1, "rollout_correction": Config()},
-)
+CLIP_COV = {"clip_cov_ratio": 0.0002, "clip_cov_lb": 1.0, "clip_cov_ub": 5.0}
+POLICY_LOSS = Config(CLIP_COV, kl_cov_ratio=0.0002, ppo_kl_coef=0.1, dro_beta=0.1, rollout_correction={})
 
 
 def policy_loss(loss: Callable[..., Any], mask: Tensor, total: Total, **inputs: Tensor) -> Tensor:
@@ -160,4 +158,7 @@ for mode, loss in core_algos.POLICY_LOSS_REGISTRY.items():
     )(partial(policy_loss, loss))
 
 gate.known("masked.padding-inert", "it divides by the width on purpose", target="agg_loss.*-sum-norm")
-gate.known("masked.split-adds-up", "already reported to verl", target="*_geo_mean")
+gate.known("masked.split-adds-up", "it averages each micro-batch by itself", target="*_geo_mean")
+gate.known("masked.split-adds-up", "it picks tokens within each micro-batch", target="*_cov")
+gate.known("masked.row-order-free", "it picks tokens at random", target="*_clip_cov")
+gate.known("masked.gaps-inert", "it has a twin for multi-turn rows", target="compute_optimal_token_*")

@@ -32,7 +32,9 @@ def test_every_patch_applies_and_compiles(tmp_path):
 
 
 def test_every_law_has_a_fault():
-    assert {fault.law for fault in FAULTS.values()} == set(LAWS)
+    """The general families have theirs beside their own tests, as small functions and classes."""
+    specific = {law.id for law in LAWS.values() if law.part in ("arena", "planner")}
+    assert specific <= {fault.law for fault in FAULTS.values()} <= set(LAWS)
 
 
 def test_a_patch_that_no_longer_applies_is_an_error(tmp_path, monkeypatch):
