@@ -205,8 +205,9 @@ def expect_no_gradient(subject: MaskedSubject, case: Rows, layout: Layout) -> No
     declaration, plain = subject.declaration, Arrangement("the batch", [layout])
     done, precision = _run_or_refuse(subject, case, plain, declaration.exact)
     # At a singular point, such as the deviation of equal values, NaN times the mask's 0 gets everywhere.
-    if not all(math.isfinite(number) for numbers in _numbers(done).values() for number in numbers):
-        not_compared("a result or an active token's gradient was NaN or infinite")
+    active = [number for name in declaration.grad for number in done.quantities[gradient_name(name)].numbers]
+    if not all(map(math.isfinite, active)) or all(map(math.isnan, done.results)):
+        not_compared("an active token's gradient, or every result, was NaN or infinite")
         return
 
     def nudged(random: Random) -> Pair:
