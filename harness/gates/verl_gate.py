@@ -1,6 +1,7 @@
 """The gate of verl: masked helpers, `agg_loss`, the value loss, advantage estimators and policy losses."""
 
 import inspect
+import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -22,6 +23,9 @@ class Config(dict[str, Any]):
             raise AttributeError(f"the gate sets no {name}")
         return self[name]
 
+
+# verl's own switch. Without it, the vectorised GRPO estimator of 0.6 and 0.7.0 raises on every batch.
+os.environ["VERL_FORCE_DEVICE"] = "cpu"
 
 PACKAGES = ("omegaconf", "ray", "tensordict", "transformers")
 MODULES = ("verl.protocol", "verl.trainer.config", "verl.workers.config")
