@@ -89,10 +89,9 @@ class Rows:
             f"it must have {', '.join(names[:3])}, and may have {', '.join(names[3:])}",
         )
         require(isinstance(data["rows"], list), "rows must be a list")
-        fillers: dict[str, Any] = {
-            name: _numbers_from_json(data.get(name, {})) for name in ("filler", "refill", "wild")
-        }
-        case = cls(**data | fillers | {"rows": [_numbers_from_json(row) for row in data["rows"]]})
+        read: dict[str, Any] = {"rows": [_numbers_from_json(row) for row in data["rows"]]}
+        read |= {name: _numbers_from_json(data.get(name, {})) for name in ("filler", "refill", "wild")}
+        case = cls(**data | read)
         case._require_valid_layouts()
         if cls.declaration:
             case._require_declared(cls.declaration)

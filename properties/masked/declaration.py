@@ -67,7 +67,7 @@ class Declaration:
     output: str = "scalar"
     grad: tuple[str, ...] = ()
     laws: frozenset[str] = frozenset()
-    """Those that are on, without `masked.`. A case has idle rows, left padding or gaps only if their law is."""
+    """Those that are on, without `masked.`. Idle rows, left padding and gaps come only with their law."""
     min_tokens: int = 1
     exact: bool = True
     rtol: float = 1e-5

@@ -134,7 +134,7 @@ def _compare(
         _repeats_exactly(subject, first, lambda: run(subject, case, plain, precision))
         failed = Run(batches_of(declaration, case, other), [], {})
         detail = display.side_by_side(declaration, [(plain, first), (other, failed)])
-        what = "the function raises for the second only"
+        what = "the first batch gives a result, and the other an exception"
         return _Finding(Violation(what, expected="a result", actual=str(error), detail=detail), False)
 
     alike = _shapes(first) == _shapes(second)

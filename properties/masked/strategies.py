@@ -22,6 +22,8 @@ _PADDING = st.sampled_from(sorted([1, 2, 3] * 8 + [5, 8, 16, 33, 65]))
 _SEEDS = st.integers(0, 2**16).map(lambda seed: seed if seed > 2**13 else seed % 2)
 _DIGITS = st.sampled_from([0, 1, 3, 6])
 _FILLER_LENGTH = 13
+# Seeds shrink to 0. With this added, they begin with neither 0 nor an end, which would read poorly.
+_SEED_OFFSET = 3766
 # Long rows are cut to this many numbers of the largest input, but to no fewer than 8 tokens.
 _MAX_ROW_NUMBERS = 2_000
 
@@ -35,7 +37,7 @@ _HALF, _SOMETIMES, _SELDOM = st.booleans(), _one_time_in(4), _one_time_in(20)
 
 def numbers_for(declared: Input, count: int, seed: int, digits: int) -> list[float]:
     """Floats lie on a decimal grid. With no `digits` it is coarse, so zeros and ties are common."""
-    low, high, random = declared.low, declared.high, Random(seed)
+    low, high, random = declared.low, declared.high, Random(_SEED_OFFSET + seed)
     if low == high:
         return [declared.dtype(low)] * count
     if declared.dtype is int:

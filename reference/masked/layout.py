@@ -3,7 +3,8 @@
 Numbers are kept flat. `size` is how many of them belong to one token, or to one row.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import cycle, groupby, islice
 from typing import NamedTuple
 
 Numbers = Sequence[float]
@@ -52,24 +53,18 @@ def cut(layout: Layout, before: Sequence[int]) -> list[Layout]:
     return [layout[start:stop] for start, stop in zip([0, *before], [*before, len(layout)], strict=True)]
 
 
-def _filler(filler: Numbers, line: Line, position: int, start: int, size: int) -> list[float]:
+def _filler(filler: Numbers, line: Line, position: int) -> Iterator[float]:
     """A row keeps its filler when it moves, so a leak from under the mask is not blamed on the move."""
-    first = 5 * (position if line.row is None else line.row) + start
-    return [filler[index % len(filler)] for index in range(first, first + size)]
+    return islice(cycle(filler), 5 * (position if line.row is None else line.row), None)
 
 
 def fill_tokens(layout: Layout, rows: Sequence[Numbers], filler: Numbers, size: int) -> list[float]:
     """A [B, T, size] tensor: each row's numbers where its mask is true, and `filler` in turn elsewhere."""
     numbers: list[float] = []
     for position, line in enumerate(layout):
-        taken = filled = 0
-        for active in line.mask:
-            if active and line.row is not None:
-                numbers += rows[line.row][taken : taken + size]
-                taken += size
-            else:
-                numbers += _filler(filler, line, position, filled, size)
-                filled += size
+        own, under = iter(() if line.row is None else rows[line.row]), _filler(filler, line, position)
+        for active, places in groupby(line.mask):
+            numbers += islice(own if active else under, size * len(list(places)))
     return numbers
 
 
@@ -77,7 +72,7 @@ def fill_rows(layout: Layout, rows: Sequence[Numbers], filler: Numbers, size: in
     """A [B, size] tensor, with `filler` in the idle rows."""
     numbers: list[float] = []
     for position, line in enumerate(layout):
-        numbers += _filler(filler, line, position, 0, size) if line.row is None else rows[line.row]
+        numbers += islice(_filler(filler, line, position), size) if line.row is None else rows[line.row]
     return numbers
 
 

@@ -12,6 +12,12 @@ from bystander.harness.core.engine.draws import Draws, inside_a_test
 from bystander.properties import Scope, Violation
 from bystander.properties.trace import trace
 
+GATE_HEAD = """import torch
+from bystander.harness import Gate
+from bystander.properties import PerRow, PerToken
+gate = Gate()
+"""
+
 
 @dataclass
 class Searched:
@@ -78,8 +84,7 @@ def write_gate(here):
     """Writes `gate.py`, and returns the options that check it quickly."""
 
     def write(text, name="gate.py"):
-        head = "import torch\nfrom bystander.harness import Gate\nfrom bystander.properties import PerRow, PerToken\n"
-        (here / name).write_text(f"{head}gate = Gate()\n{text}\n")
+        (here / name).write_text(f"{GATE_HEAD}{text}\n")
         return "--gate", name, "--profile", "quick"
 
     return write

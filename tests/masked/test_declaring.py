@@ -99,7 +99,7 @@ def test_a_wrong_output_is_never_a_finding(search, actual, declared):
         (lambda x, mask: None, "scalar", "gave None as its result. Return a tensor"),
         (lambda x, mask: x[:, None] * x[..., None], "token", "dimension 2 follows T"),
         (lambda x, mask: x.T, "scalar", "dimension 0 follows T"),
-        (lambda x, mask, calls=[]: calls.append(0) or len(calls), "scalar", "different results for the same"),  # noqa: B006
+        (lambda x, mask, calls=[]: calls.append(0) or len(calls), "scalar", "different results for the same"),
     ],
 )
 def test_results_that_cannot_be_compared(search, function, output, remedy):

@@ -45,7 +45,7 @@ def _once(build: Callable[[ModuleType], Any]) -> Callable[[ModuleType], Any]:
 
 @_once
 def _packed(accelerated: ModuleType) -> Any:
-    from transformers.models.llama.modeling_llama import LlamaConfig, LlamaForCausalLM
+    from transformers import LlamaConfig, LlamaForCausalLM
 
     sizes: dict[str, Any] = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
     # Large weights make attention sharp, so that a wrong mask or position moves the outputs a lot.
