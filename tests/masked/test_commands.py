@@ -43,8 +43,8 @@ def test_a_failure_is_small_readable_and_replays(bystander, write_gate, subject)
         "mask | 1 | 1",
         "| | 0",
     ]
-    assert shown[7:9] == ["input x | 1.5 | 1.5", "| | (2)"]
-    assert shown[15:17] == ["expected: -2.25 (plain batch)", "actual: -1.125 (with an idle row)"]
+    assert shown[7:9] == ["input x | 1 | 1", "| | (1.5)"]
+    assert shown[15:17] == ["expected: -0.5 (plain batch)", "actual: -0.25 (with an idle row)"]
     replay = next(line for line in output.splitlines() if "replay:" in line).split()[2:]
     assert "with an idle row" in bystander(*replay, expect=1)
 
