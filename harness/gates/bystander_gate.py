@@ -1,8 +1,10 @@
 """The gate of bystander's own production code: the installed package, another checkout or a patched copy."""
 
+from functools import partial
+
 import accelerated
 from bystander.harness import Gate
-from bystander.harness.gates.own import head_laws
+from bystander.harness.gates.own import head_laws, masked
 from bystander.harness.gates.own.adapters import OurArena, OurPlanner
 from bystander.harness.gates.own.head_cases import NEIGHBOURHOODS, Call, calls, sandwich
 from bystander.properties import Setup
@@ -36,6 +38,15 @@ def head_neighbours_inert(device: str, vocab_size: int, dtype: str, neighbour: f
     """A row's log-probabilities and entropy do not depend on the rows beside it, even if those are NaN."""
     head_laws.neighbours_inert(accelerated, device, sandwich(vocab_size, dtype, neighbour))
 
+
+gate.masked(masked.MODEL_INPUTS, output="token", also="row-alone", exact=False, name="packed_model")(
+    partial(masked.logprobs, accelerated)
+)
+gate.masked(
+    masked.PROCESSOR_INPUTS, output="row", also="row-alone", skip="values-inert", name="logits_processor"
+)(partial(masked.boosted, accelerated))
+gate.preload(*masked.SLOW_IMPORTS, target="packed_model")
+gate.preload(*masked.SLOW_IMPORTS, target="logits_processor")
 
 # One token past the trusted size. With this case, the law shows as broken on every seed.
 _PAST_TRUST = Mix(

@@ -34,8 +34,10 @@ def test_every_patch_applies_and_compiles(tmp_path):
 
 
 def test_every_law_has_a_fault():
+    """The masked laws have theirs in `tests/masked`, as small functions."""
     own = {declared.law for declared in list_laws("builtin", (), Selection())}
-    assert {fault.law for fault in FAULTS.values()} == own | set(LAWS)
+    general = {law.id for law in LAWS.values() if law.part == "masked"}
+    assert {fault.law for fault in FAULTS.values()} - general == (own | set(LAWS)) - general
 
 
 def test_a_patch_that_no_longer_applies_is_an_error(tmp_path, monkeypatch):

@@ -151,7 +151,7 @@ class Blame:
             return Failure("violation", what, expected, actual, detail=tuple(map(_text, error.detail)))
         if isinstance(error, KernelFault):
             return Failure("violation", error.what, error.expected, error.actual, where=where)
-        if isinstance(error, CannotRun) or _is_for_want_of_something(error):
+        if isinstance(error, CannotRun) or is_for_want_of_something(error):
             raise self.error(error)
         frames = self._users_frames(error)
         at = tuple(f"{frame.filename}:{frame.lineno} in {frame.name}" for frame in frames[-1:])
@@ -186,7 +186,7 @@ def _restates(error: BaseException) -> bool:
     return frame is caught.tb_frame and "raise " in linecache.getline(frame.f_code.co_filename, line)
 
 
-def _is_for_want_of_something(error: BaseException) -> bool:
+def is_for_want_of_something(error: BaseException) -> bool:
     """A missing package, a stand-in that a library refused, or what the machine or the interpreter lacks."""
     for link in _chain(error, _restates):
         frames, text = traceback.extract_tb(link.__traceback__), _message(link)
