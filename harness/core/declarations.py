@@ -45,6 +45,9 @@ class Target:
     aimed: bool = True
     """Whether the strategies are a family's, aimed at hard states. Then each case is drawn afresh, and
     a few of them do in the interpreter. Otherwise they are drawn just as plain Hypothesis draws them."""
+    shrink: Callable[[Any, Callable[[Any], bool]], None] | None = None
+    """In place of Hypothesis's shrinking: it offers ever smaller forms of a failing case to the callback,
+    which says whether one still fails."""
 
     def backends_of(self, law: Law[Any]) -> tuple[str, ...]:
         """The interpreter is slow, so it runs only the laws that a kernel can break."""

@@ -19,7 +19,7 @@ from .loaded import Loaded
 from .records import Declared, Opened, Outcome
 
 
-def _seed_generators() -> None:
+def seed_generators() -> None:
     """A law may fill tensors at random, and must fail again when its case is replayed."""
     random.seed(0)
     if numpy_random := sys.modules.get("numpy.random"):
@@ -90,7 +90,7 @@ class Runner:
     def _run(self, case: str, action: Callable[[], Fields | Any]) -> Outcome:
         trace.restart()
         asserts.log.held.clear()
-        _seed_generators()
+        seed_generators()
         fields: list[tuple[str, str]] = []
         failure = None
         try:

@@ -16,6 +16,7 @@ import socket
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
@@ -27,6 +28,7 @@ from ..errors import CannotRun, Unavailable, Unsupported
 from ..loading.importing import defines
 from ..subjects import Subject
 from .blame import Blame
+from .codec import decode, encode
 from .draws import Draws, inside_a_test
 from .loaded import Loaded
 from .progress import Progress
@@ -187,11 +189,17 @@ class Server:
     def shrink(
         self, declared: Declared, backend: str, settings: Settings, examples: int, round: int, failing: str
     ) -> None:
+        @cache
         def still_fails(case: str) -> bool:
             self._connection.send(("case", case))
             return self._connection.recv()
 
-        self._draws(declared, backend, settings, examples).shrink(round, failing, still_fails)
+        target, law = self._loaded.find(declared)
+        if target.shrink:
+            case = decode((law or target.snapshot).case_type, failing)
+            target.shrink(case, lambda smaller: still_fails(encode(smaller)))
+        else:
+            self._draws(declared, backend, settings, examples).shrink(round, failing, still_fails)
 
 
 def main(line: socket.socket) -> None:
