@@ -2,12 +2,14 @@
 
 from . import arena as arena
 from . import planner as planner
+from . import pool as pool
 from .arena.cases import Form, PhraseList
 from .arena.protocol import Arena, ArenaSubject, Batch, Built, Full, Layout, Slot, Table
 from .expect import Violation
 from .law import LAWS, Law, Scope
 from .planner.cases import CHECKPOINTS, Setup
 from .planner.protocol import Admission, Placement, Plan, Planner, PlannerSubject, Refused, Wave
+from .pool.protocol import Member
 
 __all__ = [
     "CHECKPOINTS",
@@ -21,6 +23,7 @@ __all__ = [
     "Full",
     "Law",
     "Layout",
+    "Member",
     "PhraseList",
     "Placement",
     "Plan",

@@ -1,0 +1,192 @@
+"""Histories that are aimed at hard states: a full pool, an old member, a slot reused just after a move.
+
+A history is a run of scenes, each of which heads for one such state from wherever the last one ended. Only
+the options are drawn from Hypothesis one by one. The scenes follow from one drawn seed, which is several
+times cheaper, and `shrinking.py` cuts the operations down without Hypothesis.
+"""
+
+from collections.abc import Callable
+from random import Random
+from typing import Any
+
+from hypothesis import strategies as st
+
+from ...reference.pool.projection import Operation
+from ..law import Scope
+from .cases import MAX_STEPS, PoolHistory, Roster, Shape
+
+_SHARE_OF_COPIED_OPTIONS = 0.25
+
+
+class _Script:
+    """A history as it is written. An operation that the pool would not take is passed over."""
+
+    def __init__(self, shape: Shape, random: Random, draw: st.DrawFn, frugal: bool) -> None:
+        self.options: dict[int, dict[str, Any]] = {}
+        self.operations: list[Operation] = []
+        self._shape, self._random, self._draw, self._frugal = shape, random, draw, frugal
+        self._roster = Roster()
+        self._present, self._paused = self._roster.present, self._roster.paused
+
+    def _add(self, kind: Any, *members: int) -> None:
+        self.operations.append(Operation(kind, members))
+        self._roster.apply(self.operations[-1])
+
+    def _chance(self, share: float) -> bool:
+        return self._random.random() < share
+
+    def _has_room(self) -> bool:
+        return len(self._present) < self._shape.slots
+
+    def _new_options(self) -> dict[str, Any]:
+        """Some are an earlier member's, since what members share (a prefix, an adapter) is rarely drawn twice."""
+        twin = self._random.choice(list(self.options.values())) if self.options else None
+        share = 1.0 if self._chance(0.1) else _SHARE_OF_COPIED_OPTIONS
+        return {
+            name: twin[name] if twin is not None and self._chance(share) else self._draw(strategy)
+            for name, strategy in self._shape.options.items()
+        }
+
+    def join(self) -> None:
+        if self._has_room():
+            member = len(self.options)
+            self.options[member] = self._new_options()
+            self._add("join", member)
+
+    def leave(self) -> None:
+        if self._present:
+            self._add("leave", self._random.choice(self._present))
+
+    def pause(self) -> None:
+        if self._shape.pauses and self._present:
+            self._add("pause", self._random.choice(self._present))
+
+    def resume(self) -> None:
+        if self._paused and self._has_room():
+            self._add("join", self._random.choice(self._paused))
+
+    def step(self, without: int | None = None) -> None:
+        for member in [member for member in self._present if self._roster.steps[member] == MAX_STEPS]:
+            self._add("leave", member)
+        members = [member for member in self._present if member != without]
+        if self._chance(0.3):
+            self._random.shuffle(members)
+        if members:
+            self._add("step", *members)
+
+    def step_some(self) -> None:
+        able = [member for member in self._present if self._roster.steps[member] < MAX_STEPS]
+        if self._shape.idle and able:
+            self._add("step", *self._random.sample(able, self._random.randint(1, len(able))))
+        else:
+            self.step()
+
+    def _maybe_step(self) -> None:
+        if self._chance(0.6):
+            self.step()
+
+    def _some(self, action: Callable[[], None], most: int) -> None:
+        for _ in range(self._random.randint(1, max(1, most))):
+            action()
+
+    # The scenes.
+
+    def gather(self) -> None:
+        self._some(self.join, self._shape.slots - len(self._present))
+        self.step()
+
+    def fill(self) -> None:
+        one_by_one = self._chance(0.3) and not self._frugal
+        while self._has_room():
+            self.join()
+            if one_by_one:
+                self.step()
+                one_by_one = len(self.operations) < MAX_STEPS
+        self.step()
+
+    def replace(self) -> None:
+        """A step after the leave lets the pool move a survivor. Without one, the newcomer gets the hole."""
+        self._some(self.leave, min(2, len(self._present) - 1))
+        self._maybe_step()
+        self._some(self.join, 2)
+        self.step()
+
+    def thin_out(self) -> None:
+        self._some(self.leave, len(self._present) - 1)
+        self.step()
+
+    def start_over(self) -> None:
+        while self._present:
+            self.leave()
+        self.gather()
+
+    def age(self) -> None:
+        longest = 4 if self._frugal else self._random.choice([4, 4, 4, 10, 10, 20, MAX_STEPS])
+        for _ in range(self._random.randint(longest // 2, longest)):
+            self.step()
+
+    def sit_out(self) -> None:
+        """One is idle for a while, perhaps as another is replaced, and then goes on."""
+        if len(self._present) < 2:
+            self.join()
+        if self._shape.idle and len(self._present) > 1:
+            idler = self._random.choice(self._present)
+            self._some(lambda: self.step(without=idler), 2 if self._frugal else self._random.choice([2, 8]))
+            if self._chance(0.4):
+                self.leave()
+                self.join()
+                self.step(without=idler)
+        self.step()
+
+    def preempt(self) -> None:
+        """One is paused, and another may use its room before it returns."""
+        self._some(self.pause, min(2, len(self._present) - 1))
+        self._maybe_step()
+        if self._chance(0.5):
+            self.join()
+            self._maybe_step()
+        if self._paused and not self._has_room():
+            self.leave()
+        self._some(self.resume, len(self._paused))
+        self.step()
+
+    def churn(self) -> None:
+        """Many pass through, so that caches evict and free lists come round."""
+        for _ in range(self._random.randint(2, 3 if self._frugal else 8)):
+            self.leave()
+            self.join()
+            self.step()
+
+    def wander(self) -> None:
+        """No aim at all, for the states that nobody thought of."""
+        actions = [self.join, self.join, self.leave, self.pause, self.resume, self.step_some, self.step_some]
+        for _ in range(self._random.randint(3, 10)):
+            self._random.choice(actions)()
+
+    def write(self) -> None:
+        scenes = [self.gather, self.fill, self.replace, self.replace, self.replace, self.thin_out]
+        scenes += [self.start_over, self.age, self.churn, self.wander, self.wander]
+        scenes += [self.sit_out] * 2 if self._shape.idle else []
+        scenes += [self.preempt] * 2 if self._shape.pauses else []
+        if self._frugal:  # Few cases run in the interpreter, so none may be wasted on a quiet history.
+            chosen = [self.fill, *self._random.choices(scenes, k=1), self.replace]
+        else:
+            opening = self._random.choice([self.gather, self.fill, self.fill, self.wander])
+            chosen = [opening, *self._random.choices(scenes, k=self._random.randint(1, 4))]
+        for scene in chosen:
+            scene()
+        if self._present and self.operations[-1].kind != "step":
+            self.step()
+
+
+def histories(case_type: type[PoolHistory], scope: Scope) -> st.SearchStrategy[PoolHistory]:
+    shape = case_type.shape or Shape({}, slots=4, idle=True, pauses=True)
+
+    @st.composite
+    def history(draw: st.DrawFn) -> PoolHistory:
+        script = _Script(shape, Random(draw(st.integers(0, 2**48))), draw, scope.frugal)
+        while not script.operations:
+            script.write()
+        return case_type(script.options, tuple(script.operations))
+
+    return history()
