@@ -2,6 +2,7 @@
 
 import ast
 import importlib
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
 from typing import Any
@@ -65,6 +66,8 @@ class LazyPackage(ModuleType):
                 _supply(self, init, name)
             finally:
                 init.pending.remove(name)
+        elif name not in init.suppliers and name not in init.defined:
+            _supply_starred(self, init, name)
         if name in vars(self):
             return vars(self)[name]
         if not isinstance(self, LazyPackage):
@@ -84,13 +87,22 @@ def _supply(package: ModuleType, init: _Init, name: str) -> None:
     elif name in init.suppliers:
         init.run([init.suppliers[name]])
     elif not name.startswith("__") and not _supply_module(package, name):
-        for source in reversed(init.starred):
-            module = importlib.import_module(source, package.__name__)
-            if not name.startswith("_") and hasattr(module, name):
-                vars(package)[name] = getattr(module, name)
-                return
-        if init.defined & {"__getattr__", "*"}:
+        _supply_starred(package, init, name)
+        if name not in vars(package) and init.defined & {"__getattr__", "*"}:
             _run_whole(package, init)
+
+
+def _supply_starred(package: ModuleType, init: _Init, name: str) -> None:
+    """The last `import *` wins. But a module of the package that is still loading sees only earlier ones."""
+    if not init.starred:
+        return
+    inner = (module for key, module in list(sys.modules.items()) if key.startswith(f"{package.__name__}."))
+    loading = any(getattr(vars(module).get("__spec__"), "_initializing", None) is True for module in inner)
+    for source in init.starred if loading else reversed(init.starred):
+        module = importlib.import_module(source, package.__name__)
+        if not name.startswith("_") and hasattr(module, name):
+            vars(package)[name] = getattr(module, name)
+            return
 
 
 def _supply_module(package: ModuleType, name: str) -> bool:
