@@ -1,8 +1,11 @@
 """The gate of bystander's own production code: the installed package, another checkout or a patched copy."""
 
+from functools import partial
+
 import accelerated
 from bystander.harness import Gate
 from bystander.harness.gates.own.adapters import OurArena, OurPlanner
+from bystander.harness.gates.own.streams import STREAM_OPTIONS, Streams
 from bystander.properties import Setup
 from bystander.properties.planner.cases import Growth, Lesson, Mix
 from bystander.reference import Row
@@ -15,6 +18,9 @@ gate = Gate("bystander")
 @gate.arena(kernels=True)
 def arena(backend: str, device: str) -> OurArena:
     return OurArena(accelerated, backend, device)
+
+
+gate.pool(STREAM_OPTIONS, slots=3, name="streams")(partial(Streams, accelerated))
 
 
 @gate.planner(backends=("fitted", "art"))

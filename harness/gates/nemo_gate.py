@@ -8,10 +8,11 @@ from itertools import combinations
 from typing import Any
 
 import torch
+from hypothesis import strategies as st
 
 from bystander.harness import Gate, stand_ins
 from bystander.harness.tensors import TensorArena, kernel_features
-from bystander.properties import Built, Layout, PhraseList, Slot
+from bystander.properties import Built, Layout, Member, PhraseList, Slot
 from bystander.reference import Extent
 
 RECOGNISED_BY = "nemo/collections/asr/parts/context_biasing/biasing_multi_model.py"
@@ -131,3 +132,22 @@ class NemoArena:
 
     def new_arena(self, vocab_size: int, on_move: Callable[[], None], headroom_bytes: int | None) -> _Arena:
         return _Arena(Tiny(vocab_size, on_move, self._use_triton).to(self._device), self._device)
+
+
+@gate.pool({"phrase": st.lists(st.integers(0, 4), min_size=1, max_size=3)}, name="pool")
+class Streams:
+    def __init__(self) -> None:
+        self.arena, self.ids = Tiny(vocab_size=5, use_triton=False), {}
+
+    def join(self, member: Member) -> None:
+        self.ids[member] = self.arena.add_model(tree([member.options["phrase"]], vocab_size=5))
+
+    def leave(self, member: Member) -> None:
+        self.arena.remove_model(self.ids.pop(member))
+
+    def step(self, members: list[Member]) -> torch.Tensor:
+        ids = torch.tensor([self.ids[member] for member in members])
+        return self.arena.advance(self.arena.get_init_states(len(members)), ids)[0]
+
+    def vacant(self) -> torch.Tensor:
+        return self.arena.model2states_offset[~self.arena.model2active]

@@ -29,8 +29,9 @@ class Run:
 
     def __iter__(self) -> Iterator[tuple[int, Operation, dict[int, Any]]]:
         members: dict[int, Member] = {}
-        for self.number, operation in self.numbered.items():
-            trace.at_step(self.number)
+        for number, operation in self.numbered.items():
+            self.number = number
+            trace.at_step(number)
             for id in set(operation.members) - set(members):
                 members[id] = Member(id, deepcopy(self._options[id]))
             views = self.pool.apply(operation, [members[id] for id in operation.members])

@@ -19,7 +19,13 @@ class Array:
     values: Any
 
     def __repr__(self) -> str:
-        return f"{self.dtype}({self.values!r})"
+        return f"{self.dtype}({self._text(self.values)})"
+
+    def _text(self, values: Any) -> str:
+        if isinstance(values, list):
+            return f"[{', '.join(map(self._text, values))}]"
+        # Nine digits tell any two float32 values apart.
+        return f"{values:.9g}" if isinstance(values, float) and self.dtype != "float64" else repr(values)
 
 
 def copy_of(value: Any) -> Any:

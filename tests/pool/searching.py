@@ -1,0 +1,28 @@
+"""Searches on many seeds for the price of loading a subject once."""
+
+from contextlib import ExitStack
+
+from bystander.harness.core.commands.planning import Selection, examine, plan_jobs
+from bystander.harness.core.engine.jobs import run_job
+from bystander.harness.core.engine.records import Settings
+from bystander.harness.core.resolving import resolve
+
+
+class Searcher(ExitStack):
+    def __init__(self, subject, gates=()):
+        super().__init__()
+        self.examined = examine(resolve(str(subject), self, [str(gate) for gate in gates]))
+
+    def __call__(self, target, law="*", seeds=(0,), **settings):
+        """The results at the `ci` profile, with no corpus, and on the CPU."""
+        selection = Selection([f"pool.{law}"], [target], ["torch", "interpreter"])
+        jobs = [
+            job for seed in seeds for job in plan_jobs(self.examined, selection, Settings(seed, **settings))
+        ]
+        assert jobs
+        return [run_job(job) for job in jobs]
+
+
+def statuses(results):
+    """An error shows as its message, so that a failed comparison says what went wrong."""
+    return [result.note if result.status == "error" else result.status for result in results]
