@@ -1,7 +1,7 @@
 """The gate of vLLM: its sampling state, token and block tables, prefix cache and LoRA slots, as pools.
 
-This file declares the targets. The classes that drive vLLM are in the folder `engines` beside it. To edit
-those too, copy that folder beside your copy of this file, and import it as `engines`.
+This file declares the targets. The classes that drive vLLM are in the package
+`bystander.harness.gates.engines`. To edit those too, copy its folder beside this file and import `engines`.
 """
 
 from functools import partial

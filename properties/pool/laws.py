@@ -83,15 +83,22 @@ def member_alone(subject: PoolSubject, case: PoolHistory) -> None:
 
 
 @contextmanager
-def _leaving_exceptions_to_the_first_law(subject: PoolSubject, case: PoolHistory) -> Iterator[None]:
+def _leaving_exceptions_to_the_first_law(
+    subject: PoolSubject, case: PoolHistory, run: Run, but: tuple[str, ...] = ()
+) -> Iterator[None]:
+    """An exception in an operation of a kind in `but` breaks the running law."""
     trace.marks |= hard_states(case)
     try:
         yield
+        return
     except Raised as raised:
-        for member in case.options:  # These two raise if the exception is a mistake in the gate.
+        for member in case.options:  # Both calls raise if the exception is a mistake in the gate.
             run_alone(subject, case, member)
-        subject.finding(raised)
-        _discard(f"the history raised {type(raised.error).__name__}: {raised.error}")
+        finding = subject.finding(raised)
+        if run.numbered[run.number].kind not in but:
+            _discard(f"the history raised {type(raised.error).__name__}: {raised.error}")
+    trace.at_step(run.number)
+    raise finding
 
 
 @law(
@@ -111,7 +118,7 @@ def vacant_slots_neutral(subject: PoolSubject, case: PoolHistory) -> None:
         )
     neutral = list({exact_text(slot): slot for slot in new}.values())
     trace.hollow = "vacant() gave no slot after any step"
-    with _leaving_exceptions_to_the_first_law(subject, case):
+    with _leaving_exceptions_to_the_first_law(subject, case, run):
         for _, operation, _ in run:
             for index, slot in enumerate(run.pool.vacant() if operation.kind == "step" else ()):
                 trace.hollow = None
@@ -132,7 +139,8 @@ def vacant_slots_neutral(subject: PoolSubject, case: PoolHistory) -> None:
 def capacity_returns(subject: PoolSubject, case: PoolHistory) -> None:
     run = Run(subject, case)
     at_first = run.pool.free()
-    with _leaving_exceptions_to_the_first_law(subject, case):
+    # A pool may refuse to take a member or to advance it. It may not refuse to take its room back.
+    with _leaving_exceptions_to_the_first_law(subject, case, run, but=("leave", "pause")):
         for _ in run:
             if not run.roster.present and not run.roster.paused:
                 labels = ("at first", "now")

@@ -87,3 +87,10 @@ def test_the_subjects_own_modules_can_be_replaced_and_given_values(run):
 def test_the_gates_own_imports_get_no_stand_in(write, bystander):
     write(gate=GATE.format(named=""))
     assert "No module named 'project'" in bystander("check", "--gate", "gate.py", expect=2)
+
+
+def test_one_starred_module_may_ask_its_package_for_a_name_of_an_earlier_one(run):
+    init = "from .common import *\nfrom .special import *"
+    special = "from project.core import work\nLAST = 1"
+    core = "from project import ZERO\n\ndef work(n):\n    return n + ZERO"
+    run(core, init=init, common="ZERO = 0", special=special, expect=0)
