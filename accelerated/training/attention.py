@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
@@ -20,14 +19,17 @@ _MIN_FLEX_HEAD_SIZE = 16
 _KERNEL_LIMIT = 64
 
 
-@dataclass(eq=False)
 class Pass:
-    """One packed forward: its tree, and each attention layer that it reached, with the layer's window."""
+    """One packed forward: its tree, and each attention layer that it reached, with the layer's window.
 
-    tree: Tree
-    flex: bool
-    layers: dict[torch.nn.Module, int | None] = field(default_factory=dict)
-    displaced: list[str] = field(default_factory=list)
+    Not a dataclass, because fully_shard copies those as it casts a layer's arguments.
+    """
+
+    def __init__(self, tree: Tree, flex: bool) -> None:
+        self.tree = tree
+        self.flex = flex
+        self.layers: dict[torch.nn.Module, int | None] = {}
+        self.displaced: list[str] = []
 
 
 def register() -> None:
@@ -35,7 +37,13 @@ def register() -> None:
         from transformers import AttentionInterface
     except ImportError as error:
         raise ImportError("PackedModel needs transformers: pip install 'bystander[transformers]'") from error
-    AttentionInterface.register(NAME, _attend)
+    # A compiled model breaks its graph here: a tree is built on the host, and differs for every call.
+    AttentionInterface.register(NAME, _uncompiled_attend())
+
+
+@cache
+def _uncompiled_attend() -> Callable[..., Any]:
+    return torch.compiler.disable(_attend)
 
 
 @contextmanager
@@ -134,11 +142,21 @@ def _flex(
     scale: float,
     softcap: float | None,
 ) -> torch.Tensor:
+    """Each key head is a batch entry, and is repeated with a stride of 0 for the query heads that share it.
+
+    Flex attention's own grouping gives one program a key block's gradient for all those heads. Every
+    completion sees the prompt's keys, so those few programs would run on long after the rest.
+    """
+    key_heads, sharers = key.shape[1], query.shape[1] // key.shape[1]
+
     def padded(part: torch.Tensor) -> torch.Tensor:
+        """[key heads, sharers, padded rows, size]"""
         _, heads, rows, size = part.shape
-        whole = part.new_zeros(1, tree.padded_length, heads, max(size, _MIN_FLEX_HEAD_SIZE))
-        whole[:, :rows, :, :size] = part.transpose(1, 2)
-        return whole.transpose(1, 2)
+        whole = part.new_zeros(tree.padded_length, heads, max(size, _MIN_FLEX_HEAD_SIZE))
+        whole[:rows, :, :size] = part.squeeze(0).transpose(0, 1)
+        whole = whole.unflatten(1, (key_heads, -1)).permute(1, 2, 0, 3).expand(-1, sharers, -1, -1)
+        torch._dynamo.mark_static(whole, [0, 1, 3])
+        return whole
 
     kernel = _kernel(scale, softcap)
     # Lengths are symbolic, even one that happens to equal a head count; the scale and cap must be constants.
@@ -149,7 +167,7 @@ def _flex(
         shapes.patch(use_duck_shape=False),
     ):
         output = kernel(padded(query), padded(key), padded(value), tree.block_mask(window))
-    return output[:, :, : tree.length, : value.shape[-1]]
+    return output.flatten(0, 1)[None, :, : tree.length, : value.shape[-1]]
 
 
 @cache
@@ -159,7 +177,9 @@ def _kernel(scale: float, softcap: float | None) -> Callable[..., torch.Tensor]:
 
     def attend(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: Any) -> Any:
         score_mod = None if softcap is None else capped
-        return flex_attention(query, key, value, score_mod, mask, scale=scale, enable_gqa=True)
+        # Lengths are whole blocks, which the compiler cannot tell from a symbol.
+        options: Any = {"IS_DIVISIBLE": True}
+        return flex_attention(query, key, value, score_mod, mask, scale=scale, kernel_options=options)
 
     # Uncompiled flex attention is quadratic in memory; `fullgraph` makes falling back to it an error.
     return torch.compile(attend, dynamic=True, fullgraph=True)

@@ -1,12 +1,23 @@
 """Laws about counting tokens and bytes."""
 
+from dataclasses import replace
+
 from ...reference import Row, account
 from ..expect import expect_equal
 from ..law import law
 from .cases import Mix
 from .protocol import Placement, PlannerSubject, Refused
-from .run import call_budget, new_planner, not_compared, run_waves, taught, try_admit, wave_budget
-from .strategies import idle_waves, mixes
+from .run import (
+    active_split,
+    call_budget,
+    new_planner,
+    not_compared,
+    run_waves,
+    taught,
+    try_admit,
+    wave_budget,
+)
+from .strategies import idle_waves, mixes, sampled_calls
 
 
 def _expect_placed(name: str, placed: Placement, row: Row) -> None:
@@ -44,6 +55,35 @@ def accounting_matches_oracle(subject: PlannerSubject, mix: Mix) -> None:
     expect_equal("active requests without a placement", expected=[], actual=unplaced)
     for index, placed in plan.placements.items():
         _expect_placed(f"request {index}", placed, rows[index])
+
+
+@law(
+    "planner.entropy-counted",
+    "Entropy makes a request active, and takes 4 bytes a token.",
+    Mix,
+    sampled_calls,
+    needs=["sampling"],
+)
+def entropy_counted(subject: PlannerSubject, mix: Mix) -> None:
+    accounting_matches_oracle(subject, mix)
+
+
+@law(
+    "planner.temperature-free",
+    "Temperatures change neither what is shared, nor a price, nor a split.",
+    Mix,
+    sampled_calls,
+    needs=["sampling"],
+)
+def temperature_free(subject: PlannerSubject, mix: Mix) -> None:
+    planner, plain = taught(subject, mix), [replace(row, temperature=1.0) for row in mix.rows]
+    expect_equal("groups", expected=planner.plan(plain).groups, actual=planner.plan(mix.rows).groups)
+    expect_equal("price", expected=planner.price(plain), actual=planner.price(mix.rows))
+    available_bytes = call_budget(planner, mix, plain)
+    before, after = (
+        active_split(try_admit(planner, rows, available_bytes), plain) for rows in (plain, mix.rows)
+    )
+    expect_equal(f"chunks within {available_bytes} bytes", expected=before, actual=after)
 
 
 @law(

@@ -25,6 +25,10 @@ class _Script:
         self.options: dict[int, dict[str, Any]] = {}
         self.operations: list[Operation] = []
         self._shape, self._random, self._draw, self._frugal = shape, random, draw, frugal
+        self._most = shape.slots
+        # Some histories never fill the pool, so that a fault of a full one does not hide all the others.
+        if shape.slots > 2 and not frugal and self._chance(0.3):
+            self._most = random.randint(2, shape.slots - 1)
         self._roster = Roster()
         self._present, self._paused = self._roster.present, self._roster.paused
 
@@ -36,10 +40,10 @@ class _Script:
         return self._random.random() < share
 
     def _has_room(self) -> bool:
-        return len(self._present) < self._shape.slots
+        return len(self._present) < self._most
 
     def _new_options(self) -> dict[str, Any]:
-        """Some are an earlier member's, since what members share (a prefix, an adapter) is rarely drawn twice."""
+        """Some are an earlier member's, since a prefix or an adapter to share is rarely drawn twice."""
         twin = self._random.choice(list(self.options.values())) if self.options else None
         share = 1.0 if self._chance(0.1) else _SHARE_OF_COPIED_OPTIONS
         return {
@@ -92,7 +96,7 @@ class _Script:
     # The scenes.
 
     def gather(self) -> None:
-        self._some(self.join, self._shape.slots - len(self._present))
+        self._some(self.join, self._most - len(self._present))
         self.step()
 
     def fill(self) -> None:
@@ -121,9 +125,12 @@ class _Script:
         self.gather()
 
     def age(self) -> None:
-        longest = 4 if self._frugal else self._random.choice([4, 4, 4, 10, 10, 20, MAX_STEPS])
-        for _ in range(self._random.randint(longest // 2, longest)):
+        """Members grow old, and then some are moved."""
+        longest = 4 if self._frugal else self._random.choice([4, 6, 12, 12, 12, 20, 20, MAX_STEPS])
+        for _ in range(self._random.randint(longest * 2 // 3, longest)):
             self.step()
+        if not self._frugal:
+            self._random.choice([self.thin_out, self.replace, self.preempt])()
 
     def sit_out(self) -> None:
         """One is idle for a while, perhaps as another is replaced, and then goes on."""
@@ -165,7 +172,7 @@ class _Script:
 
     def write(self) -> None:
         scenes = [self.gather, self.fill, self.replace, self.replace, self.replace, self.thin_out]
-        scenes += [self.start_over, self.age, self.churn, self.wander, self.wander]
+        scenes += [self.start_over, self.age, self.age, self.churn, self.wander, self.wander]
         scenes += [self.sit_out] * 2 if self._shape.idle else []
         scenes += [self.preempt] * 2 if self._shape.pauses else []
         if self._frugal:  # Few cases run in the interpreter, so none may be wasted on a quiet history.

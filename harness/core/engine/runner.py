@@ -100,7 +100,7 @@ class Runner:
             finally:
                 _refuse_used_stand_ins(self._loaded, sys.exception())
         except UnsatisfiedAssumption:
-            return Outcome(case, discarded=True)
+            return Outcome(case, discarded=True, hollow=trace.hollow)
         except (Unsupported, CannotRun):
             raise
         except BaseException as error:

@@ -151,6 +151,7 @@ class OurPlanner:
         self._pricing = backend
         features = {"waves": True, "lower-bound": True, "art-pricing": backend == "art"}
         features |= {"widest-waves": True, "tight-pricing": backend == "fitted"}
+        features["sampling"] = hasattr(self._code.Request, "entropy")
         features["ranks"] = torch.distributed.is_available() and torch.distributed.is_gloo_available()
         self.features = frozenset(name for name, present in features.items() if present)
 
