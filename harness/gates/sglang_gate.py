@@ -23,9 +23,7 @@ sglang_loading.load()
 
 gate = Gate(
     "SGLang",
-    [
-        "The gate calls SGLang's batches, cache and LoRA pool in its scheduler's order, with no model and no overlap."
-    ],
+    ["Batches, cache and LoRA pool are called in the scheduler's order, with no model and no overlap."],
 )
 scheduled = partial(gate.pool, slots=sglang_scheduler.SLOTS, idle=False)
 

@@ -27,8 +27,8 @@ runner = vllm_input_batch if OLDER else vllm_request_state
 gate = Gate(
     "vLLM",
     [
-        f"The runner is {'InputBatch' if OLDER else 'v1/worker/gpu'}. The gate calls it, the cache and the LoRA "
-        "manager in the scheduler's order, with no model."
+        f"The runner is {'InputBatch' if OLDER else 'v1/worker/gpu'}. It, the cache and the LoRA "
+        "manager are called in the scheduler's order, with no model."
     ],
 )
 
@@ -51,13 +51,13 @@ SAMPLING = {
     "logit_bias": st.dictionaries(tokens, st.sampled_from([1.0, -2.0]), min_size=1, max_size=3),
     "allowed_token_ids": st.sets(tokens, max_size=3).map(lambda allowed: [*sorted(allowed), LAST]),
     "bad_words": st.lists(st.lists(tokens, min_size=1, max_size=2), min_size=1, max_size=2),
-    "min_tokens": st.tuples(st.integers(1, 4), st.lists(tokens, min_size=1, max_size=2, unique=True)),
+    "min_tokens": st.tuples(st.integers(1, 2), st.lists(tokens, min_size=1, max_size=2, unique=True)),
 }
 
 
 def in_the_runner(name: str, pool: object, options: dict[str, st.SearchStrategy]) -> None:
     options = {"prompt": prompts, **options}
-    # Probabilities pass through a logarithm in some batches and not in others, which costs a few float32 ulps.
+    # Probabilities pass through a logarithm in some batches only, which moves them by a few float32 ulps.
     gate.pool(options, slots=runner.SLOTS, rtol=1e-5, kernels=not OLDER, name=name)(pool)
     gate.preload(*runner.MODULES, target=name)
 

@@ -115,6 +115,14 @@ class _Script:
         self._some(self.join, 2)
         self.step()
 
+    def turn_over(self) -> None:
+        """Newcomers take every slot but one, and live long enough to show what they found there."""
+        while len(self._present) > min(1, self._most - 1):
+            self.leave()
+        self._maybe_step()
+        self.fill()
+        self._maybe_step()
+
     def thin_out(self) -> None:
         self._some(self.leave, len(self._present) - 1)
         self.step()
@@ -171,12 +179,20 @@ class _Script:
             self._random.choice(actions)()
 
     def write(self) -> None:
-        scenes = [self.gather, self.fill, self.replace, self.replace, self.replace, self.thin_out]
+        scenes = [
+            self.gather,
+            self.fill,
+            self.replace,
+            self.replace,
+            self.replace,
+            self.thin_out,
+            self.turn_over,
+        ]
         scenes += [self.start_over, self.age, self.age, self.churn, self.wander, self.wander]
         scenes += [self.sit_out] * 2 if self._shape.idle else []
         scenes += [self.preempt] * 2 if self._shape.pauses else []
         if self._frugal:  # Few cases run in the interpreter, so none may be wasted on a quiet history.
-            chosen = [self.fill, *self._random.choices(scenes, k=1), self.replace]
+            chosen = [self.fill, *self._random.choices(scenes, k=1), self.turn_over]
         else:
             opening = self._random.choice([self.gather, self.fill, self.fill, self.wander])
             chosen = [opening, *self._random.choices(scenes, k=self._random.randint(1, 4))]

@@ -33,7 +33,7 @@ def copy_of(value: Any) -> Any:
     if value is None or type(value) in _SCALARS:
         return value
     if hasattr(value, "tolist"):
-        if not hasattr(value, "shape") or isinstance(value, _SCALARS):
+        if not hasattr(value, "shape") or issubclass(type(value), _SCALARS):
             return copy_of(value.tolist())
         dtype = str(getattr(value, "dtype", "array")).removeprefix("torch.")
         values = copy_of(value.tolist()) if dtype == "object" else value.tolist()

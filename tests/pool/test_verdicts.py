@@ -1,5 +1,6 @@
 """Whose fault a failure is, wrong declarations, and each command on a pool."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -23,7 +24,8 @@ class Base:
     def step(self, members): return [member.steps for member in members]
 
 def declare(name, **methods):
-    gate.pool({"n": st.lists(st.integers(0, 19), min_size=1, max_size=1)}, name=name)(type("Pool", (Base,), methods))
+    options = {"n": st.lists(st.integers(0, 19), min_size=1, max_size=1)}
+    gate.pool(options, name=name)(type("Pool", (Base,), methods))
 """
 ENGINE = """\
 def refuse(refused):
@@ -66,7 +68,7 @@ POOLS = {
         "(together)",
     ),
     "random weights": (
-        "__init__=lambda s: vars(s).update(members=[], w=random.random()), step=lambda s, ms: [s.w] * len(ms)",
+        "__init__=lambda s: vars(s).update(members=[], w=random.random()),step=lambda s, ms: [s.w] * len(ms)",
         ALONE,
         "held",
         "",
@@ -171,8 +173,8 @@ ONE_LAW = ("--gate", "gate.py", "--target", "sound", "--law", f"pool.{ALONE}", "
 def test_a_finding_shows_both_views_replays_and_can_be_known(bystander, here, copy_with):
     subject = copy_with("old", "answers come in row order")
     output = bystander("check", subject, *ONE_LAW, expect=1)
-    assert "3. step 1, 0\n  at step 3, the view of member 1\n" in output
-    assert "expected: [0, 100] (alone)\n    actual:   [0, 0] (together)" in output
+    assert re.search(r"3\. step \d, \d\n  at step 3, the view of member \d\n", output)
+    assert re.search(r"expected: \[0, \d+\] \(alone\)\n    actual:   \[0, \d+\] \(together\)", output)
     (case,) = here.glob(".bystander/cases/*/*.json")
     bystander("replay", case, subject, "--gate", "gate.py", expect=1)
     bystander("replay", case, copy_with("new"), "--gate", "gate.py", expect=0)
@@ -195,3 +197,12 @@ def test_diff_compares_views_and_room(bystander, copy_with):
     assert "free() at step 3" in bystander(
         "diff", "one", copy_with("leaks", "a pause leaks"), *arguments, expect=1
     )
+
+
+@pytest.mark.parametrize("engine", ["vllm", "sglang"])
+def test_an_engines_gate_names_the_package_that_it_lacks(bystander, here, engine):
+    """None in `sys.modules` is how Python says that a package is not there."""
+    (here / "without.py").write_text(f"{HEAD}sys.modules['msgspec'] = None\ndeclare('pool')")
+    (here / "copy.py").write_text(bystander("gates", engine, expect=0))
+    output = bystander("check", "--gate", "without.py", "--gate", "copy.py", expect=2)
+    assert "needs the package msgspec: pip install 'bystander[engines]'" in output

@@ -17,12 +17,14 @@ RELEASE = "nemo-toolkit==3.0.0"
 LISTS = [[[1, 2, 3], [4, 1]], [[2, 3], [3, 4]], [[4, 2]]]
 STORE = "nemo/collections/asr/parts/context_biasing/biasing_multi_model.py"
 BROKEN = {
+    "pool.vacant-slots-neutral",
     *(f"arena.{name}" for name in ("offsets-non-negative", "free-slots-empty", "dead-ids-fail-closed")),
     *(f"arena.{name}" for name in ("refusal-changes-nothing", "sentinel-rows-zero", "has-models")),
     *(f"arena.{name}" for name in ("state-dict-round-trip", "backends-agree")),
     *(f"tree.{name}" for name in ("order-free", "abandoned-match-nets-zero", "unspoken-phrase-inert")),
 }
 HELD = {
+    "pool.member-alone",
     *(f"arena.{name}" for name in ("survivors-unchanged", "slot-reuse", "extents-in-bounds")),
     *(f"arena.{name}" for name in ("layout-matches-oracle", "scores-match-oracle", "callbacks-on-move")),
 }

@@ -116,7 +116,7 @@ COPIES = {
         Edit(
             "prefix_cache.unified",
             ALONE,
-            "srt/mem_cache/unified_cache/components/full.py",
+            "srt/mem_cache/unified_cache/components/base.py",
             "value[split_len:]",
             "value[:-split_len]",
         ),

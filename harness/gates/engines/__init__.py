@@ -1,1 +1,1 @@
-"""The pools that the gates of vLLM and SGLang declare. Each drives an engine's real classes as its caller does."""
+"""The pools of vLLM's and SGLang's gates. Each drives an engine's real classes as its caller does."""

@@ -8,10 +8,8 @@ from functools import cache
 
 from bystander.harness import stand_ins
 
-from .shared import has, part, prepare_process
+from .shared import LARGE_PACKAGES, has, part, prepare_process
 
-# Stood in for even where they are installed, so that verdicts are the same everywhere.
-_LARGE = "transformers tokenizers huggingface_hub safetensors PIL tqdm yaml requests jinja2 scipy".split()
 # SGLang's modules for models and for serving, which its batches import and never call.
 _OWN = (
     "sglang.srt.configs.model_config",
@@ -21,9 +19,10 @@ _OWN = (
     "sglang.srt.layers.rotary_embedding",
     "sglang.srt.parser",
     "sglang.srt.reasoning_parser",
-    "triton.runtime.cache",
+    "triton.runtime.cache",  # The oldest releases import names that Triton has since dropped.
 )
 _GIVEN = {
+    # The probe for AMX calls a private function of an older torch.
     "sglang.srt.utils.cpu_has_amx_support": lambda: False,
     "sglang.srt.utils.common.cpu_has_amx_support": lambda: False,
     "dill": pickle,
@@ -42,7 +41,7 @@ _ENTERED = ExitStack()
 
 def load() -> None:
     prepare_process("SGLang")
-    with stand_ins(*_LARGE, *_OWN, given=_GIVEN):
+    with stand_ins(*LARGE_PACKAGES, *_OWN, given=_GIVEN):
         importlib.import_module("sglang.srt.managers.schedule_batch")
 
 

@@ -47,7 +47,7 @@ def _has_option(name: str) -> bool:
 
 
 class Sampling(Scheduler):
-    """`SamplingBatchInfo` with `filter_batch` and `merge_batch`, or in the newest design `SamplingParamsPool`.
+    """`SamplingBatchInfo` as it is filtered and merged, or in the newest design `SamplingParamsPool`.
 
     A view is the member's probabilities after penalties, biases and processors, and the settings that the
     sampler would then use for it, given the flags of the whole batch.

@@ -17,6 +17,11 @@ from bystander.harness import CannotRun, Unsupported
 VOCAB_SIZE = 8
 MAX_LENGTH = 128
 """Above any prompt and two tokens for each of a member's steps."""
+LARGE_PACKAGES = (
+    *("transformers", "tokenizers", "sentencepiece", "huggingface_hub", "safetensors"),
+    *("PIL", "scipy", "tqdm", "yaml", "jinja2", "requests"),
+)
+"""Stood in for even where they are installed, so that verdicts do not depend on them."""
 
 
 def prepare_process(engine: str) -> None:

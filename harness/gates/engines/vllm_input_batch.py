@@ -53,7 +53,7 @@ class _Runner:
         if id in self.requests:
             return
         params = sampling_params(member)
-        seeded = params.seed is not None and params.temperature > 0
+        seed = params.seed if params.temperature else None
         self._block_ids[id] = count(1000 * member.id + 1)
         self.requests[id] = call(
             part("vllm.v1.worker.gpu_input_batch:CachedRequestState"),
@@ -62,7 +62,7 @@ class _Runner:
             mm_features=[],
             sampling_params=params,
             pooling_params=None,
-            generator=torch.Generator().manual_seed(params.seed) if seeded else None,
+            generator=None if seed is None else torch.Generator().manual_seed(seed),
             block_ids=([], []),
             num_computed_tokens=0,
             output_token_ids=[],

@@ -8,10 +8,8 @@ from typing import Any
 from bystander.harness import stand_ins
 from bystander.properties import Member
 
-from .shared import MAX_LENGTH, part, prepare_process
+from .shared import LARGE_PACKAGES, MAX_LENGTH, part, prepare_process
 
-# Stood in for even where they are installed, so that verdicts are the same everywhere.
-_LARGE = "transformers tokenizers huggingface_hub safetensors PIL tqdm yaml requests jinja2 scipy".split()
 _GIVEN = {
     "regex": re,
     "vllm.distributed.parallel_state.get_tensor_model_parallel_rank": lambda: 0,
@@ -26,7 +24,7 @@ _GIVEN = {
 def load() -> None:
     prepare_process("vLLM")
     os.environ.update(VLLM_CONFIGURE_LOGGING="0", VLLM_PLUGINS="")
-    with stand_ins(*_LARGE, given=_GIVEN):
+    with stand_ins(*LARGE_PACKAGES, given=_GIVEN):
         interface = importlib.import_module("vllm.platforms.interface")
 
         class Plain(interface.UnspecifiedPlatform):
