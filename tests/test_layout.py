@@ -72,9 +72,11 @@ def test_each_layer_knows_only_those_below_it():
 
 
 def test_another_projects_gate_uses_only_the_public_interface():
-    for path in (ROOT / "harness/gates").glob("*_gate.py"):
+    drivers = "bystander.harness.gates.engines"  # Two gates' own modules, which keep the same rule.
+    for path in [*ROOT.glob("harness/gates/*_gate.py"), *ROOT.glob("harness/gates/engines/*.py")]:
         for module, name in modules_imported_by(path):
-            if module.startswith("bystander.") and path.name != "bystander_gate.py":
+            ours = module.startswith("bystander.") and not module.startswith(drivers)
+            if ours and path.name != "bystander_gate.py":
                 assert name in getattr(import_module(module), "__all__", ()), (path, module, name)
 
 

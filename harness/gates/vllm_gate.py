@@ -27,8 +27,8 @@ runner = vllm_input_batch if OLDER else vllm_request_state
 gate = Gate(
     "vLLM",
     [
-        f"The runner is {'InputBatch' if OLDER else 'v1/worker/gpu'}. It, the cache and the LoRA "
-        "manager are called in the scheduler's order, with no model."
+        f"The runner that is checked is {'InputBatch' if OLDER else 'v1/worker/gpu'}. It, the cache "
+        "and the LoRA manager are called in the scheduler's order, with no model."
     ],
 )
 

@@ -115,6 +115,17 @@ class _Script:
         self._some(self.join, 2)
         self.step()
 
+    def move_and_reuse(self) -> None:
+        """An early member goes, a step moves the last one into its slot, and a newcomer gets the one left."""
+        if len(self._present) < 2:
+            self.fill()
+        for _ in range(self._random.randint(1, 1 if self._frugal else 3)):
+            if len(self._present) > 1:
+                self._add("leave", self._random.choice(self._present[:-1]))
+            self.step()
+            self.join()
+            self.step()
+
     def turn_over(self) -> None:
         """Newcomers take every slot but one, and live long enough to show what they found there."""
         while len(self._present) > min(1, self._most - 1):
@@ -179,16 +190,8 @@ class _Script:
             self._random.choice(actions)()
 
     def write(self) -> None:
-        scenes = [
-            self.gather,
-            self.fill,
-            self.replace,
-            self.replace,
-            self.replace,
-            self.thin_out,
-            self.turn_over,
-        ]
-        scenes += [self.start_over, self.age, self.age, self.churn, self.wander, self.wander]
+        scenes = [self.gather, self.fill, self.thin_out, self.turn_over, self.start_over, self.churn]
+        scenes += [self.replace, self.age, self.wander] * 2 + [self.move_and_reuse] * 3
         scenes += [self.sit_out] * 2 if self._shape.idle else []
         scenes += [self.preempt] * 2 if self._shape.pauses else []
         if self._frugal:  # Few cases run in the interpreter, so none may be wasted on a quiet history.

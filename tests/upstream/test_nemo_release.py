@@ -10,6 +10,7 @@ import torch
 from benchmarks import upstream
 from bystander.accelerated import BiasingArena, BoostingTree
 from bystander.harness.core.sources.releases import fetch_release
+from tests.pool.searching import Searcher, statuses
 
 pytestmark = pytest.mark.download
 
@@ -17,14 +18,12 @@ RELEASE = "nemo-toolkit==3.0.0"
 LISTS = [[[1, 2, 3], [4, 1]], [[2, 3], [3, 4]], [[4, 2]]]
 STORE = "nemo/collections/asr/parts/context_biasing/biasing_multi_model.py"
 BROKEN = {
-    "pool.vacant-slots-neutral",
     *(f"arena.{name}" for name in ("offsets-non-negative", "free-slots-empty", "dead-ids-fail-closed")),
     *(f"arena.{name}" for name in ("refusal-changes-nothing", "sentinel-rows-zero", "has-models")),
     *(f"arena.{name}" for name in ("state-dict-round-trip", "backends-agree")),
     *(f"tree.{name}" for name in ("order-free", "abandoned-match-nets-zero", "unspoken-phrase-inert")),
 }
 HELD = {
-    "pool.member-alone",
     *(f"arena.{name}" for name in ("survivors-unchanged", "slot-reuse", "extents-in-bounds")),
     *(f"arena.{name}" for name in ("layout-matches-oracle", "scores-match-oracle", "callbacks-on-move")),
 }
@@ -159,3 +158,13 @@ def test_a_fork_that_adds_no_fault_passes_against_its_base(bystander, fork, new)
 def test_an_illegal_access_on_the_gpu_is_a_finding(report):
     (result,) = report("check", RELEASE, "--law", "*dead-ids*", "--backend", "cuda", expect=1)["results"]
     assert (result["status"], result["unstable"]) == ("broken", False)
+
+
+@pytest.mark.parametrize("seeds", [1, pytest.param(10, marks=pytest.mark.findings)])
+def test_as_a_pool_it_shows_the_negative_offsets_with_no_adapter(seeds):
+    with Searcher(RELEASE) as search:
+        results = search("pool", "vacant-slots-neutral", range(seeds))
+        assert statuses(search("pool", "member-alone", examples=25)) == ["held"]
+    assert statuses(results) == ["broken"] * seeds
+    assert all(result.failure.actual.startswith("int64(-") for result in results)
+    assert max(len(result.counterexample.lines) for result in results) <= 5

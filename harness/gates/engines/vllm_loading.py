@@ -5,6 +5,8 @@ import os
 import re
 from typing import Any
 
+import torch
+
 from bystander.harness import stand_ins
 from bystander.properties import Member
 
@@ -12,6 +14,8 @@ from .shared import LARGE_PACKAGES, MAX_LENGTH, part, prepare_process
 
 _GIVEN = {
     "regex": re,
+    # Some releases pin this one copy whatever the platform says.
+    "vllm.lora.punica_wrapper.utils.async_tensor_h2d": torch.tensor,
     "vllm.distributed.parallel_state.get_tensor_model_parallel_rank": lambda: 0,
     "vllm.distributed.parallel_state.get_tensor_model_parallel_world_size": lambda: 1,
     # vLLM turns Triton off where it finds no GPU, and the interpreter needs none.

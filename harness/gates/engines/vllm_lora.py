@@ -52,7 +52,7 @@ def _config() -> Fields:
         parallel_config=Fields(enable_expert_parallel=False),
         model_config=Fields(
             get_vocab_size=lambda: VOCAB_SIZE,
-            hf_config=Fields(get_text_config=Fields),
+            hf_config=Fields(get_text_config=lambda: Fields(max_position_embeddings=None)),
             is_encoder_decoder=False,
         ),
     )
