@@ -2,10 +2,14 @@
 
 from contextlib import ExitStack
 
+from bystander.harness.core.cases import SavedCase
 from bystander.harness.core.commands.planning import Selection, examine, plan_jobs
+from bystander.harness.core.engine.codec import encode
 from bystander.harness.core.engine.jobs import run_job
 from bystander.harness.core.engine.records import Settings
 from bystander.harness.core.resolving import resolve
+from bystander.properties.pool.cases import PoolHistory
+from bystander.reference.pool.projection import Operation
 
 
 class Searcher(ExitStack):
@@ -21,6 +25,17 @@ class Searcher(ExitStack):
         ]
         assert jobs
         return [run_job(job) for job in jobs]
+
+    def replay(self, target, law, options, history):
+        """`history` is as "join 0, step 0", and `options` lists those of each member."""
+        case = encode(PoolHistory(dict(enumerate(options)), operations(history)))
+        selection, saved = Selection([f"pool.{law}"], [target]), SavedCase(f"pool.{law}", case)
+        (job,) = plan_jobs(self.examined, selection, Settings(0, examples=0), [saved])
+        return run_job(job)
+
+
+def operations(text):
+    return tuple(Operation(kind, tuple(map(int, ids))) for kind, *ids in map(str.split, text.split(",")))
 
 
 def statuses(results):

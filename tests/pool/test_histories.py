@@ -16,11 +16,8 @@ from bystander.properties.pool.cases import MAX_STEPS, PoolHistory, Shape, roste
 from bystander.properties.pool.run import hard_states
 from bystander.properties.pool.strategies import histories
 from bystander.properties.pool.views import copy_of, difference, exact_text
-from bystander.reference.pool.projection import Operation, project
-
-
-def operations(text):
-    return tuple(Operation(kind, tuple(map(int, ids))) for kind, *ids in map(str.split, text.split(",")))
+from bystander.reference.pool.projection import project
+from tests.pool.searching import operations
 
 
 def shaped(slots=4, idle=True, pauses=True):

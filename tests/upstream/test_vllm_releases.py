@@ -64,6 +64,24 @@ def test_search_finds_a_known_fault_on_every_seed(version, target, law, longest,
         expect_held(f"vllm=={fixed_in}", target, law, TEN_SEEDS)
 
 
+@pytest.mark.findings
+def test_the_faults_of_input_batch_need_only_what_any_scheduler_does():
+    """A shrunk history may leave a running request idle. These schedule every request in every step."""
+    plain, limited = ({"prompt": [0, 1], "allowed_token_ids": allowed} for allowed in (None, [7]))
+    moved = "join 0, join 1, step 0 1, leave 0, step 1"
+    swapped = "join 0, join 1, step 0 1, leave 0, join 2, step 1 2"
+    with Searcher("vllm==0.26.0") as search:
+        results = [
+            search.replay("tables.blocks", VACANT, [{"prompt": [0]}] * 2, moved),
+            search.replay(
+                "sampling.allowed_token_ids", ALONE, [plain, limited, plain], f"{moved}, join 2, step 1 2"
+            ),
+            search.replay("sampling.allowed_token_ids.reordered", ALONE, [plain, limited, plain], swapped),
+            search.replay("sampling.allowed_token_ids", ALONE, [plain, limited, plain], swapped),
+        ]
+    assert [result.status for result in results] == ["broken", "broken", "broken", "held"]
+
+
 STATES, BIAS = "v1/worker/gpu/sample/states.py", "v1/worker/gpu/sample/logit_bias.py"
 TABLES, BLOCK_POOL, MANAGER = "v1/worker/gpu/block_table.py", "v1/core/block_pool.py", "lora/model_manager.py"
 NO_RESET = Edit("lora.used lora.cpu", ALONE, MANAGER, "module.reset_lora(index)", "pass")
