@@ -3,6 +3,7 @@
 from . import arena as arena
 from . import masked as masked
 from . import planner as planner
+from . import pool as pool
 from .arena.cases import Form, PhraseList
 from .arena.protocol import Arena, ArenaSubject, Batch, Built, Full, Layout, Slot, Table
 from .expect import Violation
@@ -11,6 +12,7 @@ from .masked.declaration import PerRow, PerToken
 from .masked.protocol import Total
 from .planner.cases import CHECKPOINTS, Setup
 from .planner.protocol import Admission, Placement, Plan, Planner, PlannerSubject, Refused, Wave
+from .pool.protocol import Member
 
 __all__ = [
     "CHECKPOINTS",
@@ -24,6 +26,7 @@ __all__ = [
     "Full",
     "Law",
     "Layout",
+    "Member",
     "PerRow",
     "PerToken",
     "PhraseList",

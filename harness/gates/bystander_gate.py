@@ -7,6 +7,7 @@ from bystander.harness import Gate
 from bystander.harness.gates.own import head_laws, masked
 from bystander.harness.gates.own.adapters import OurArena, OurPlanner
 from bystander.harness.gates.own.head_cases import NEIGHBOURHOODS, Call, calls, sandwich
+from bystander.harness.gates.own.streams import STREAM_OPTIONS, Streams
 from bystander.properties import Setup
 from bystander.properties.planner.cases import Growth, Mix, Observation
 from bystander.reference import Row
@@ -19,6 +20,9 @@ gate = Gate("bystander")
 @gate.arena(kernels=True)
 def arena(backend: str, device: str) -> OurArena:
     return OurArena(accelerated, backend, device)
+
+
+gate.pool(STREAM_OPTIONS, slots=3, name="streams")(partial(Streams, accelerated))
 
 
 @gate.planner(backends=("fitted", "art"))

@@ -100,3 +100,10 @@ def test_a_stand_in_for_a_constant_is_not_taken_for_unequal(write, check):
     """
     write(gate=gate, mine="from missing import PAD\ndef count(ids): return sum(i != PAD for i in ids)")
     assert "the stand-in for missing.PAD was used" in check(expect=2)[0]["note"]
+
+
+def test_one_starred_module_may_ask_its_package_for_a_name_of_an_earlier_one(run):
+    init = "from .common import *\nfrom .special import *"
+    special = "from project.core import work\nLAST = 1"
+    core = "from project import ZERO\n\ndef work(n):\n    return n + ZERO"
+    run(core, init=init, common="ZERO = 0", special=special, expect=0)

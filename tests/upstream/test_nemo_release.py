@@ -10,6 +10,7 @@ import torch
 from benchmarks import upstream
 from bystander.accelerated import BiasingArena, BoostingTree
 from bystander.harness.core.sources.releases import fetch_release
+from tests.pool.searching import Searcher, statuses
 
 pytestmark = pytest.mark.download
 
@@ -157,3 +158,13 @@ def test_a_fork_that_adds_no_fault_passes_against_its_base(bystander, fork, new)
 def test_an_illegal_access_on_the_gpu_is_a_finding(report):
     (result,) = report("check", RELEASE, "--law", "*dead-ids*", "--backend", "cuda", expect=1)["results"]
     assert (result["status"], result["unstable"]) == ("broken", False)
+
+
+@pytest.mark.parametrize("seeds", [1, pytest.param(10, marks=pytest.mark.findings)])
+def test_as_a_pool_it_shows_the_negative_offsets_with_no_adapter(seeds):
+    with Searcher(RELEASE) as search:
+        results = search("pool", "vacant-slots-neutral", range(seeds))
+        assert statuses(search("pool", "member-alone", examples=25)) == ["held"]
+    assert statuses(results) == ["broken"] * seeds
+    assert all(result.failure.actual.startswith("int64(-") for result in results)
+    assert max(len(result.counterexample.lines) for result in results) <= 5

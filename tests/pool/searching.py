@@ -1,0 +1,43 @@
+"""Searches on many seeds for the price of loading a subject once."""
+
+from contextlib import ExitStack
+
+from bystander.harness.core.cases import SavedCase
+from bystander.harness.core.commands.planning import Selection, examine, plan_jobs
+from bystander.harness.core.engine.codec import encode
+from bystander.harness.core.engine.jobs import run_job
+from bystander.harness.core.engine.records import Settings
+from bystander.harness.core.resolving import resolve
+from bystander.properties.pool.cases import PoolHistory
+from bystander.reference.pool.projection import Operation
+
+
+class Searcher(ExitStack):
+    def __init__(self, subject, gates=()):
+        super().__init__()
+        self.examined = examine(resolve(str(subject), self, [str(gate) for gate in gates]))
+
+    def __call__(self, target, law="*", seeds=(0,), **settings):
+        """The results at the `ci` profile, with no corpus, and on the CPU."""
+        selection = Selection([f"pool.{law}"], [target], ["torch", "interpreter"])
+        jobs = [
+            job for seed in seeds for job in plan_jobs(self.examined, selection, Settings(seed, **settings))
+        ]
+        assert jobs
+        return [run_job(job) for job in jobs]
+
+    def replay(self, target, law, options, history):
+        """`history` is as "join 0, step 0", and `options` lists those of each member."""
+        case = encode(PoolHistory(dict(enumerate(options)), operations(history)))
+        selection, saved = Selection([f"pool.{law}"], [target]), SavedCase(f"pool.{law}", case)
+        (job,) = plan_jobs(self.examined, selection, Settings(0, examples=0), [saved])
+        return run_job(job)
+
+
+def operations(text):
+    return tuple(Operation(kind, tuple(map(int, ids))) for kind, *ids in map(str.split, text.split(",")))
+
+
+def statuses(results):
+    """An error shows as its message, so that a failed comparison says what went wrong."""
+    return [result.note if result.status == "error" else result.status for result in results]
