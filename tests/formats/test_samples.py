@@ -45,6 +45,16 @@ def test_a_report_keeps_its_fields(report):
     ]
 
 
+def test_the_case_the_known_list_and_the_report_of_a_users_gate(bystander, report):
+    gate = ("--gate", HERE / "sample_gate.py")
+    assert "only after 1 earlier case" in bystander("replay", HERE / "gate-case-1.json", *gate, expect=1)
+    assert "1 broken (known)" in bystander("check", *gate, "--known", HERE / "gate-known-1.txt", expect=0)
+    stored, today = json.loads((HERE / "gate-report-1.json").read_text()), report("check", *gate, expect=1)
+    for old, new in ((stored, today), *((stored[key][0], today[key][0]) for key in ("subjects", "results"))):
+        assert old.keys() <= new.keys()
+    assert stored["results"][0]["failure"].keys() <= today["results"][0]["failure"].keys()
+
+
 def test_known_list():
     assert [(entry.law, entry.backend, entry.subject) for entry in read_known(HERE / "known-1.txt")] == [
         ("arena.has-models", None, "*"),
