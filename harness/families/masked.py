@@ -60,7 +60,8 @@ def _laws(output: str, grad: Collection[str], also: Collection[str], skip: Colle
             raise CannotRun(f"also= and skip= know no law {name!r}. {advice}")
         if name in also and name in skip:
             raise CannotRun(f"{name} is in both also= and skip=. Take it out of one")
-    laws = frozenset([*ALWAYS, *also, *(["no-gradient"] if grad else [])]) - set(skip)
+    wanted: list[str] = [*ALWAYS, *also, *(["no-gradient"] if grad else [])]
+    laws = frozenset(name for name in wanted if name not in skip)
     if "row-alone" in laws and output == "scalar":
         raise CannotRun(
             'row-alone needs an output for each row, and output="scalar" has none. '

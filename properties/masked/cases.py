@@ -102,7 +102,7 @@ class Rows:
         require(count > 0, "it has no rows")
         require(
             _are_integers(self.lengths, 1, _MAX_PADDING) and len(self.lengths) == count,
-            "lengths must hold a positive number for each row",
+            "lengths must hold a positive integer for each row",
         )
         require(_are_integers([self.padding], 0, _MAX_PADDING), f"padding must be from 0 to {_MAX_PADDING}")
         require(

@@ -135,7 +135,7 @@ def test_the_stored_sample_still_finds_its_fault(bystander, write_gate, subject)
     ("edit", "cause"),
     [
         ({"lengths": [3, 1]}, "x needs 3 numbers"),
-        ({"lengths": [2]}, "a positive number for each row"),
+        ({"lengths": [2]}, "a positive integer for each row"),
         ({"filler": {"x": [9.0], "weight": [1.0]}}, "outside its range"),
         ({"refill": {"x": [1.0, {"float": "nan"}]}}, "outside its range"),
         ({"filler": {"x": [1.0]}}, "takes the inputs x, weight"),
