@@ -23,11 +23,12 @@ ALLOWED = {
     (f"sampling.{name}", ALONE) for name in ("allowed_token_ids", "allowed_token_ids.reordered", "all")
 }
 PINNED, STALE_ROWS = {("lora.pinned", ALONE)}, {("tables.blocks", VACANT)}
+OLDER = ALLOWED | PINNED | {("lora.cpu", ALONE)}
 BROKEN = {
-    "0.18.0": ALLOWED | PINNED | STALE_ROWS | {("lora.loaded", ALONE), ("lora.cpu", ALONE)},
-    "0.26.0": ALLOWED | PINNED | STALE_ROWS,
-    "0.27.0": ALLOWED | PINNED,
-    "0.28.0": ALLOWED | PINNED,
+    "0.18.0": OLDER | STALE_ROWS | {("lora.loaded", ALONE)},
+    "0.26.0": OLDER | STALE_ROWS,
+    "0.27.0": OLDER,
+    "0.28.0": OLDER,
 }
 
 
@@ -54,7 +55,7 @@ def test_the_whole_gate_on_an_older_release(version):
         ("0.28.0", "sampling.allowed_token_ids.reordered", ALONE, 9, None),
         ("0.26.0", "tables.blocks", VACANT, 6, "0.27.0"),
         ("0.18.0", "lora.loaded", ALONE, 9, "0.26.0"),
-        ("0.18.0", "lora.cpu", ALONE, 6, "0.26.0"),
+        ("0.18.0", "lora.cpu", ALONE, 6, "0.35.0"),
         ("0.35.0", "lora.pinned", ALONE, 6, None),
     ],
 )
