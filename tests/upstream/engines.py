@@ -18,6 +18,7 @@ class Edit(NamedTuple):
     file: str
     old: str
     new: str
+    profile: str = "ci"
 
 
 def planted(release, edits, folder):
@@ -36,7 +37,7 @@ def missed(subject, edits, seeds=(0,)):
     """Each target that did not catch its fault on every seed, and what it said."""
     with Searcher(subject) as search:
         said = {
-            (target, edit.law): statuses(search(target, edit.law, seeds, shrink=False))
+            (target, edit.law): statuses(search(target, edit.law, seeds, shrink=False, profile=edit.profile))
             for edit in edits
             for target in edit.targets.split()
         }

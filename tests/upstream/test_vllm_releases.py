@@ -105,8 +105,14 @@ COPIES = {
         ),
         Edit("sampling.logit_bias", ALONE, BIAS, "self.num_logit_bias.np[req_idx] = 0", "pass"),
         Edit("sampling.allowed_token_ids", ALONE, BIAS, "self.num_allowed_token_ids.np[req_idx] = 0", "pass"),
+        # The 14 histories that `ci` gives the interpreter miss this one on some seeds.
         Edit(
-            "sampling.min_tokens", ALONE, BIAS, "self.min_lens.np[req_idx] =", "self.min_lens.np[req_idx] +="
+            "sampling.min_tokens",
+            ALONE,
+            BIAS,
+            "self.min_lens.np[req_idx] =",
+            "self.min_lens.np[req_idx] +=",
+            profile="deep",
         ),
         Edit(
             "sampling.bad_words",
