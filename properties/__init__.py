@@ -1,12 +1,15 @@
 """Laws, their cases and strategies, and the protocols that a subject meets."""
 
 from . import arena as arena
+from . import masked as masked
 from . import planner as planner
 from . import pool as pool
 from .arena.cases import Form, PhraseList
 from .arena.protocol import Arena, ArenaSubject, Batch, Built, Full, Layout, Slot, Table
 from .expect import Violation
 from .law import LAWS, Law, Scope
+from .masked.declaration import PerRow, PerToken
+from .masked.protocol import Total
 from .planner.cases import CHECKPOINTS, Setup
 from .planner.protocol import Admission, Placement, Plan, Planner, PlannerSubject, Refused, Wave
 from .pool.protocol import Member
@@ -24,6 +27,8 @@ __all__ = [
     "Law",
     "Layout",
     "Member",
+    "PerRow",
+    "PerToken",
     "PhraseList",
     "Placement",
     "Plan",
@@ -34,6 +39,7 @@ __all__ = [
     "Setup",
     "Slot",
     "Table",
+    "Total",
     "Violation",
     "Wave",
 ]

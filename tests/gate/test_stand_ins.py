@@ -89,6 +89,19 @@ def test_the_gates_own_imports_get_no_stand_in(write, bystander):
     assert "No module named 'project'" in bystander("check", "--gate", "gate.py", expect=2)
 
 
+def test_a_stand_in_for_a_constant_is_not_taken_for_unequal(write, check):
+    gate = """
+    with stand_ins():
+        import mine
+
+    @gate.law("padding", {})
+    def padding():
+        assert mine.count([1, -100]) == 1
+    """
+    write(gate=gate, mine="from missing import PAD\ndef count(ids): return sum(i != PAD for i in ids)")
+    assert "the stand-in for missing.PAD was used" in check(expect=2)[0]["note"]
+
+
 def test_one_starred_module_may_ask_its_package_for_a_name_of_an_earlier_one(run):
     init = "from .common import *\nfrom .special import *"
     special = "from project.core import work\nLAST = 1"

@@ -1,5 +1,6 @@
 """What passes between the processes of a run. A case travels as its JSON text."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -134,13 +135,14 @@ class Outcome:
     hollow: str | None = None
     """Why the case checked nothing, if it did not."""
     marks: frozenset[str] = frozenset()
-    asserts_held: frozenset[str] = frozenset()
+    asserts_held: Counter[str] = field(default_factory=Counter)
+    """How many times each `assert` of the gate held. A hang or a crash leaves no count."""
     fields: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass
 class Result:
-    """Of one job. `docs/cli.md` describes the fields that go into a JSON report."""
+    """Of one job. `docs/reports.md` describes the fields that go into a JSON report."""
 
     job: Job
     status: Status
@@ -165,6 +167,8 @@ class Result:
     """For a law that did not run: this machine lacks the backend, the target a feature, or the subject a
     module or a name."""
     worker: str | None = None
+    gate_digests: dict[str, str] = field(default_factory=dict)
+    """From another machine: the SHA-256 of each of the user's gates there."""
     footprint: Footprint = field(default_factory=Footprint)
     base_footprint: Footprint = field(default_factory=Footprint)
 

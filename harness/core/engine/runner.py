@@ -2,8 +2,10 @@
 
 import random
 import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +17,7 @@ from ..errors import CannotRun, Unsupported
 from ..loading import asserts
 from ..loading.dummies import usage
 from .codec import decode, encode
+from .late_seeding import seed_at_import
 from .loaded import Loaded
 from .records import Declared, Opened, Outcome
 
@@ -40,6 +43,23 @@ def _refuse_used_stand_ins(loaded: Loaded, error: BaseException | None = None) -
         raise loaded.blame.error(problem.with_traceback(error and error.__traceback__))
 
 
+@contextmanager
+def _raising_for_threads() -> Iterator[None]:
+    """Python only prints an exception that ends a thread, so an `assert` there could never fail a law."""
+    errors: list[BaseException] = []
+
+    def keep(ended: threading.ExceptHookArgs) -> None:
+        if ended.exc_value is not None and ended.exc_type is not SystemExit:
+            errors.append(ended.exc_value)
+
+    threading.excepthook = keep
+    try:
+        yield
+    finally:
+        if errors:
+            raise errors[0]
+
+
 class Runner:
     def __init__(self, loaded: Loaded, declared: Declared, backend: str) -> None:
         self._loaded = loaded
@@ -52,6 +72,7 @@ class Runner:
 
             kernels.prepare(backend)
             self._guard = kernels.catching_cuda_faults if backend == "cuda" else nullcontext
+        seed_at_import()
         usage.law_is_running = True
         try:
             self._opened = self._target.open(backend)
@@ -95,7 +116,7 @@ class Runner:
         failure = None
         try:
             try:
-                with self._guard():
+                with self._guard(), _raising_for_threads():
                     fields.extend(action())
             finally:
                 _refuse_used_stand_ins(self._loaded, sys.exception())
@@ -111,6 +132,6 @@ class Runner:
             rewritten=trace.rewritten,
             hollow=trace.hollow,
             marks=frozenset(trace.marks),
-            asserts_held=frozenset(asserts.log.held if failure else ()),
+            asserts_held=Counter(asserts.log.held if failure else ()),
             fields=tuple(fields),
         )

@@ -31,7 +31,7 @@ from .blame import Blame
 from .codec import decode, encode
 from .draws import Draws, inside_a_test
 from .loaded import Loaded
-from .progress import Progress
+from .progress import SAMPLE_SIGNAL, Progress
 from .records import Contents, Declared, Footprint, Opened, Settings
 from .runner import Runner
 
@@ -208,6 +208,7 @@ class Server:
 def main(line: socket.socket) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     faulthandler.enable()
+    faulthandler.register(SAMPLE_SIGNAL)
     os._exit = _exit_with_stack
     inside_a_test(lambda: None)  # Hypothesis loads more of itself at its first test.
     gc.freeze()
