@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from .core.errors import CannotRun
+
 if TYPE_CHECKING:
     from .core.engine.records import Job
 
@@ -42,7 +44,10 @@ def law_tests(
 
     gates = [os.fspath(file) for file in ([gate] if isinstance(gate, str | os.PathLike) else gate)]
     name = "." if gates and subject == "builtin" else subject
-    tests = LawTests(name, gates, base, laws, targets, profile, seed, known, corpus)
+    try:
+        tests = LawTests(name, gates, base, laws, targets, profile, seed, known, corpus)
+    except CannotRun as error:
+        raise error.with_traceback(None) from None  # The harness's own frames would bury the cause.
 
     @pytest.mark.parametrize("job", tests.jobs, ids=lambda job: f"{job.declared.label}-{job.side.backend}")
     def test_law(job: "Job", pytestconfig: pytest.Config) -> None:

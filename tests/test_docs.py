@@ -172,6 +172,7 @@ def test_the_sample_job_works_in_a_detached_checkout(bystander, repository, here
     base = re.search(r"BASE: (.+)", job)[1].replace("${{ github.base_ref }}", "main")
     lines = re.findall(r"run: bystander (.+)", job)
     assert len(lines) == 2
+    assert "Did you mean origin/main?" in bystander("check", "--base", ".@main...", expect=2)
     for line in lines:
         arguments = shlex.split(line.replace("$BASE", base).replace("$GITHUB_STEP_SUMMARY", "summary.md"))
         assert "mine.SIZE" in bystander(*arguments, expect=1)

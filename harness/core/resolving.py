@@ -51,7 +51,7 @@ def default_subject(gates: Sequence[str]) -> str:
 def _gate_files(gates: Sequence[str]) -> tuple[str, ...]:
     for gate in gates:
         if not Path(expanduser(gate)).is_file():
-            raise CannotRun(f"there is no gate file {gate!r}")
+            raise CannotRun(f"there is no gate file {gate!r}, seen from {Path.cwd()}")
     return tuple(dict.fromkeys(str(Path(expanduser(gate)).resolve()) for gate in gates))
 
 

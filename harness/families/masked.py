@@ -8,7 +8,7 @@ from dataclasses import replace
 from numbers import Real
 from typing import Any
 
-from ...properties import LAWS, Law, PerRow, PerToken
+from ...properties import LAWS, Law, PerRow, PerToken, Violation
 from ...properties.masked import strategies
 from ...properties.masked.cases import Rows
 from ...properties.masked.declaration import Declaration, Input
@@ -23,6 +23,8 @@ from .calling import backends_for, device_of, require_parameters
 from .masked_tensors import OFFERED, TensorFunction
 
 Names = str | Collection[str] | None
+
+_WITH_ONE_LAYOUT = ("masked.values-inert", "masked.wild-values-inert", "masked.no-gradient")
 
 
 def _names(argument: str, given: Names) -> tuple[str, ...]:
@@ -99,8 +101,11 @@ def declaration_of(
 
 
 def _require_callable_with(function: Callable[..., Any], name: str, inputs: Mapping[str, Input]) -> None:
-    require_parameters(function, inputs, OFFERED, "a PerToken or PerRow")
     parameters = inspect.signature(function).parameters
+    for other in parameters.values() if "mask" not in parameters else ():
+        if "mask" in other.name and other.name not in inputs and other.default is other.empty:
+            raise CannotRun(f"{name} has the parameter {other.name!r}. If that is the mask, name it mask")
+    require_parameters(function, inputs, OFFERED, "a PerToken or PerRow")
     takes_mask = "mask" in parameters or any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     # A function may instead tell masked places by their value, such as a label of -100.
     if not takes_mask and all(declared.pad is None for declared in inputs.values()):
@@ -118,9 +123,16 @@ def _in_the_engines_terms(name: str) -> Iterator[None]:
 
 
 def _bound(law: Law[Any], name: str, declaration: Declaration, case_type: type[Rows]) -> Law[Any]:
-    def check(subject: MaskedSubject, case: Rows) -> None:
-        with _in_the_engines_terms(name):
-            with_a_sound_declaration(subject, lambda: law.check(subject, case))
+    def check(subject: TensorFunction, case: Rows) -> None:
+        try:
+            with _in_the_engines_terms(name):
+                with_a_sound_declaration(subject, lambda: law.check(subject, case))
+        except Violation:
+            if law.id not in _WITH_ONE_LAYOUT and subject.drops_out():
+                raise CannotRun(
+                    f"{name} has dropout on, which differs between any two layouts. Call .eval() on its module"
+                ) from None
+            raise
 
     aim = AIMS[law.id.removeprefix("masked.")]
     return replace(

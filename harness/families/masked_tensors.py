@@ -3,12 +3,13 @@
 import inspect
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
 import torch
 from hypothesis.errors import UnsatisfiedAssumption
+from torch.overrides import TorchFunctionMode
 
 from ...properties import Violation
 from ...properties.masked.declaration import Declaration
@@ -54,6 +55,16 @@ def _array(tensor: torch.Tensor) -> Array:
     return Array(tuple(tensor.shape), (flat.long() if flat.dtype == torch.bool else flat).tolist())
 
 
+class _DropoutWatch(TorchFunctionMode):
+    seen = False
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if "dropout" in getattr(func, "__name__", "") and kwargs.get("training") and kwargs.get("p"):
+            self.seen = True
+        return func(*args, **kwargs)
+
+
 class TensorFunction:
     def __init__(self, function: Callable[..., Any], declaration: Declaration, device: str) -> None:
         self.declaration = declaration
@@ -61,6 +72,14 @@ class TensorFunction:
         parameters = inspect.signature(function).parameters
         takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
         self._wanted = [name for name in OFFERED if name in parameters or (name == "mask" and takes_any)]
+        self._answered: tuple[Batch, Precision, Weigh] | None = None
+
+    def drops_out(self) -> bool:
+        """Whether dropout was on in the last call that gave an answer."""
+        with _DropoutWatch() as watch, suppress(Raised):
+            if self._answered:
+                self.call(*self._answered)
+        return watch.seen
 
     def _tensor(self, array: Array, dtype: torch.dtype) -> torch.Tensor:
         return torch.tensor(array.numbers, dtype=dtype, device=self._device).reshape(array.shape)
@@ -79,6 +98,7 @@ class TensorFunction:
         seed_generators()
         with _the_functions_own_errors():
             returned = self._function(**arguments, **{name: offered[name] for name in self._wanted})
+        self._answered = (batch, precision, weigh)
         outputs = dict(_outputs("result", returned))
         arrays = {name: _array(tensor) for name, tensor in outputs.items()}
         if leaves:

@@ -15,7 +15,7 @@ from ..trace import trace
 from . import display
 from .cases import Rows
 from .comparing import Gap, Numbers, Pair, beyond_rounding, gaps_over
-from .protocol import CannotCheck, MaskedSubject, Precision, Raised
+from .protocol import Answer, CannotCheck, MaskedSubject, Precision, Raised
 from .running import Arrangement, Run, batches_of, gradient_name, gradient_of, run
 from .shapes import WrongShape, require_declared_kind
 from .strategies import filler_for, values_for
@@ -41,29 +41,52 @@ def _shapes(done: Run) -> str:
     return ", ".join(f"{name} of shape {' and '.join(map(str, own))}" for name, own in shapes)
 
 
+def _try_plain(
+    subject: MaskedSubject, extra_tokens: tuple[int, ...], padding: int
+) -> tuple[Layout, Answer | str]:
+    """A batch of fixed values, and the function's answer or why it gave none."""
+    declaration, reason = subject.declaration, ""
+    lengths = [declaration.min_tokens + extra for extra in extra_tokens]
+    rows = [values_for(declaration, length, seed, 3) for seed, length in enumerate(lengths)]
+    case = Rows(lengths, rows, filler_for(declaration, declaration.unpadded, 0, 3))
+    layout = lay_out(lengths, padding)
+    (batch,) = batches_of(declaration, case, Arrangement("", [layout]))
+    for precision in _precisions(subject, exact=True):
+        try:
+            return layout, subject.call(batch, precision, lambda shape: [1.0] * math.prod(shape))
+        except Raised as error:
+            reason = reason or str(error)
+        except UnsatisfiedAssumption:
+            pass
+    return layout, reason
+
+
+def _require_declared_inputs(subject: MaskedSubject) -> None:
+    """With a dimension missing from its input, a layer runs only where the width happens to be that size."""
+    answers = [_try_plain(subject, (extra, extra), padding=0)[1] for extra in (1, 2, 4)]
+    errors = [answer for answer in answers if isinstance(answer, str) and answer]
+    if len(errors) > 1:
+        raise CannotCheck(
+            f"raises even on batches that have no padding: {errors[0]}. Check each input's shape= and dtype="
+        )
+
+
 def _require_declared_output(subject: MaskedSubject) -> None:
-    declaration, layouts, answers = subject.declaration, [], []
-    for extras in ((1, 3, 0), (4, 2, 5, 1)):
-        lengths = [declaration.min_tokens + extra for extra in extras]
-        rows = [values_for(declaration, length, seed, 3) for seed, length in enumerate(lengths)]
-        case = Rows(lengths, rows, filler_for(declaration, declaration.unpadded, 0, 3))
-        layouts.append(lay_out(lengths, padding=1))
-        (batch,) = batches_of(declaration, case, Arrangement("", layouts[-1:]))
-        for precision in _precisions(subject, exact=True):
-            with suppress(Raised, UnsatisfiedAssumption):
-                answers.append(subject.call(batch, precision, lambda shape: [1.0] * math.prod(shape)))
-                break
-    if len(answers) == len(layouts):
-        for name in answers[0].outputs.keys() & answers[1].outputs.keys():
-            shapes = [answer.outputs[name].shape for answer in answers]
-            require_declared_kind(declaration.output, list(zip(shapes, layouts, strict=True)))
+    (one_layout, one), (other_layout, other) = (
+        _try_plain(subject, extras, padding=1) for extras in ((1, 3, 0), (4, 2, 5, 1))
+    )
+    if isinstance(one, Answer) and isinstance(other, Answer):
+        for name in one.outputs.keys() & other.outputs.keys():
+            shapes = [(one.outputs[name].shape, one_layout), (other.outputs[name].shape, other_layout)]
+            require_declared_kind(subject.declaration.output, shapes)
 
 
 def with_a_sound_declaration(subject: MaskedSubject, check: Callable[[], None]) -> None:
-    """Run `check`. If it fails, first see whether a wrong `output` is the cause."""
+    """Run `check`. If it fails, first see whether a wrong input or `output` is the cause."""
     try:
         check()
     except (Violation, WrongShape):
+        _require_declared_inputs(subject)
         _require_declared_output(subject)
         raise
 

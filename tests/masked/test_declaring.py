@@ -30,6 +30,7 @@ def test_which_laws_are_on():
     ("options", "remedy"),
     [
         ({"function": lambda x, y, mask: x}, "the parameter 'y': declare a PerToken or PerRow for it"),
+        ({"function": lambda x, attention_mask: x}, "If that is the mask, name it mask"),
         ({"function": lambda mask: mask}, "no such parameter: add it"),
         ({"function": lambda x: x}, "Give it a parameter named mask"),
         ({"inputs": {"x": PerToken}}, r"Write PerToken\(\) or PerRow\(\)"),
@@ -158,3 +159,21 @@ def test_exact_sees_one_bit_and_rtol_sets_the_rest(search):
 
     assert search(target(one_percent, rtol=0.005), "padding-inert").violation
     assert search(target(one_percent, rtol=0.02), "padding-inert").violation is None
+
+
+def test_a_missing_shape_is_an_error_though_some_widths_run(search):
+    def layer(x, mask):
+        return (x @ torch.ones(4, dtype=x.dtype))[mask.any(1)].sum()
+
+    with pytest.raises(CannotRun, match=r"even on batches that have no padding.*shape="):
+        search(target(layer), "padding-inert")
+
+
+def test_dropout_that_was_left_on_is_an_error(search):
+    def pooled(training):
+        return target(lambda x, mask: torch.nn.Dropout(0.5).train(training)(x)[mask].sum())
+
+    with pytest.raises(CannotRun, match=r"Call \.eval\(\)"):
+        search(pooled(True), "row-order-free")
+    assert search(pooled(True), "values-inert", count=20).violation is None
+    assert search(pooled(False), "row-order-free", count=20).violation is None

@@ -64,9 +64,11 @@ def _show_comparisons(control: Control) -> None:
         remarks = [f"old: {line}" for line in wording.caveats([old])]
         remarks += [f"old: {old.note}"] if old.cause == "lacking" else []
         remarks += [f"new: {line}" for line in wording.caveats([new])]
-        statuses = (wording.status_of(old), wording.status_of(new))
+        statuses = (wording.status_of(old), "broken" if new.inherited else wording.status_of(new))
         rows.append((new.label, new.backend, *statuses, pair.verdict, "; ".join(remarks)))
     table(("law", "backend", "old", "new", "verdict", ""), rows)
+    if "still broken" in control.verdicts:
+        say("`bystander check` shows the cases of the laws that are still broken.")
 
 
 def show_control(laws: Control | None, tests: Trials | None, exit_code: int, warnings: Sequence[str]) -> None:

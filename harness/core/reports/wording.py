@@ -71,7 +71,9 @@ def _reached(results: Sequence[Result]) -> Counter[str]:
 
 def reached_line(results: Sequence[Result]) -> str | None:
     reached = sorted(_reached(results).items(), key=lambda item: (-item[1], item[0]))
-    states = ", ".join(f"{state} {times}" for state, times in reached if not state.startswith(_NOT_COMPARED))
+    states = ", ".join(
+        f"{state} ({times})" for state, times in reached if not state.startswith(_NOT_COMPARED)
+    )
     examples = count(sum(result.examples for result in results), "example")
     return f"hard states reached in {examples}: {states}" if states else None
 
@@ -85,7 +87,12 @@ def subject_lines(examined: Examined) -> list[str]:
     subject, footprint = examined.subject, examined.footprint
     ran = [name for name, reason in examined.backends.items() if reason is None]
     lines = [", ".join(filter(None, [examined.contents.title, provenance(subject)]))]
-    lines.append(f"{count(len(footprint.files), 'file')} loaded from {subject.location}")
+    if footprint.files:
+        lines.append(f"{count(len(footprint.files), 'file')} loaded from {subject.location}")
+    else:
+        lines.append(
+            f"no file loaded from {subject.location}: the code under test is in the gate, or installed"
+        )
     if footprint.stand_ins:
         lines.append(f"stood in for: {', '.join(sorted(footprint.stand_ins))}")
     if footprint.packages:

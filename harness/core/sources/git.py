@@ -41,7 +41,13 @@ def commit_of(folder: Path, revision: str) -> str:
     try:
         return git(folder, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
     except CannotRun:
-        raise CannotRun(f"{folder} has no revision {revision!r} (a shallow clone may need a fetch)") from None
+        remote = git(folder, "for-each-ref", "--format=%(refname:short)", f"refs/remotes/*/{revision}")
+        advice = (
+            f"Did you mean {remote.split()[0]}?"
+            if revision and remote
+            else "A shallow clone may need a fetch"
+        )
+        raise CannotRun(f"{folder} has no revision {revision!r}. {advice}") from None
 
 
 def _merge_base(folder: Path, revision: str) -> str:
