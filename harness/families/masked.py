@@ -130,7 +130,7 @@ def _bound(law: Law[Any], name: str, declaration: Declaration, case_type: type[R
         except Violation:
             if law.id not in _WITH_ONE_LAYOUT and subject.drops_out():
                 raise CannotRun(
-                    f"{name} has dropout on, which differs between any two layouts. Call .eval() on its module"
+                    f"{name} has dropout on, which differs from layout to layout. Call .eval() on its module"
                 ) from None
             raise
 
