@@ -107,7 +107,7 @@ class Blame:
                 for frame, line in traceback.walk_tb(link.__traceback__)
                 if self._runs_subject(frame)
             ]
-            if type(link).__name__.endswith("RemoteTraceback"):  # A pool's worker sends its stack as text.
+            if type(link).__name__.endswith("RemoteTraceback"):  # A worker process sends its stack as text.
                 frames += [frame for frame in _PRINTED_FRAME.findall(str(link)) if self._owns(frame[0])]
         # A name that the gate misspelt, or a wrong argument, passes through `__getattr__` or an inherited
         # `__call__` and reaches none of the subject's work.
