@@ -34,9 +34,9 @@ def test_every_patch_applies_and_compiles(tmp_path):
 
 
 def test_every_law_has_a_fault():
-    """The masked laws have theirs in `tests/masked`, as small functions."""
+    """The masked and pool laws have theirs in `tests/masked` and `tests/pool`, in small subjects."""
     own = {declared.law for declared in list_laws("builtin", (), Selection())}
-    general = {law.id for law in LAWS.values() if law.part == "masked"}
+    general = {law.id for law in LAWS.values() if law.part in ("masked", "pool")}
     assert {fault.law for fault in FAULTS.values()} - general == (own | set(LAWS)) - general
 
 

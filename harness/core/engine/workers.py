@@ -29,12 +29,21 @@ def start_workers(count: str, tx: Sequence[str], cleanup: ExitStack) -> list[Wor
     return [run_job] * (min(cores, _MAX_AUTO_WORKERS) if count == "auto" else max(1, int(count)))
 
 
+def _order(jobs: Sequence[Job]) -> list[int]:
+    """The longest go first, so that no worker is left alone with one at the end.
+
+    Of the jobs that share a slow import, one goes before all, so that no other worker waits for it.
+    """
+    importers = {(job.side, job.declared.preloads): i for i, job in enumerate(jobs) if job.declared.preloads}
+    first = set(importers.values())
+    return sorted(range(len(jobs)), key=lambda i: (i not in first, jobs[i].side.backend != "interpreter"))
+
+
 def _share(
     jobs: Sequence[Job], workers: Sequence[Worker], on_result: Callable[[Result], None]
 ) -> list[tuple[Worker, Result]]:
     finished = queue.SimpleQueue[tuple[int, Worker, Result | BaseException]]()
-    # The longest go first, so that no worker is left alone with one at the end.
-    waiting = deque(sorted(range(len(jobs)), key=lambda index: jobs[index].side.backend != "interpreter"))
+    waiting = deque(_order(jobs))
 
     def work(worker: Worker) -> None:
         while True:
