@@ -5,6 +5,7 @@ how tight it is, so no measurement, however wrong, can break either law.
 """
 
 import math
+from functools import lru_cache
 from operator import ge
 from typing import Any
 
@@ -49,6 +50,16 @@ def _outgrew(larger: Sample, sample: Sample) -> bool:
     return doubled and larger.cost_bytes <= sample.cost_bytes
 
 
+@lru_cache(maxsize=16)
+def _fitted_envelope(samples: tuple[tuple[Share, float], ...], prior: Prior) -> Envelope:
+    return Envelope(samples, prior)
+
+
+def _envelope(samples: list[tuple[Share, float]], prior: Prior) -> Envelope:
+    """An observation leaves the other grad mode's samples as they were, so their fit is kept."""
+    return _fitted_envelope(tuple(samples), prior)
+
+
 class Fit:
     """One quantity, peak or retained bytes, as a function of the two shares."""
 
@@ -59,14 +70,14 @@ class Fit:
         # Samples come cheapest first, so of one plan's forward and backward peaks the higher is kept.
         every = list({sample.point: sample for sample in samples if sample not in self._spikes}.values())
         mixed = [sample for sample in every if sample.no_grad.live_tokens and sample.grad.live_tokens]
-        self._no_grad = Envelope(
+        self._no_grad = _envelope(
             [(sample.no_grad, sample.cost_bytes) for sample in every if not sample.grad.live_tokens],
             no_grad_prior,
         )
         grad_samples: list[tuple[Share, float]] = [
             (sample.grad, sample.cost_bytes) for sample in every if not sample.no_grad.live_tokens
         ]
-        self._grad = Envelope(grad_samples, grad_prior)
+        self._grad = _envelope(grad_samples, grad_prior)
         self._overlap = max(map(self._overlap_shown, mixed), default=1.0)
         # What the modes' own samples do not explain in a mixed one is put down to gradients.
         unexplained = [
@@ -76,7 +87,7 @@ class Fit:
             or sample.cost_bytes > self._bound(sample.no_grad, sample.grad)
         ]
         if unexplained:
-            self._grad = Envelope(grad_samples + unexplained, grad_prior)
+            self._grad = _envelope(grad_samples + unexplained, grad_prior)
         self._mixed_no_grad = widest([sample.no_grad for sample in mixed])
         self._mixed_ratio = max((s.no_grad.live_tokens / s.grad.live_tokens for s in mixed), default=0.0)
         # The bound is monotone, so a sample that it covers at its corner can never raise an estimate.

@@ -1,6 +1,7 @@
 """What the adapters of our planner and of ART's have in common."""
 
 from contextlib import AbstractContextManager
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,14 @@ def grad_mode(setup: Setup) -> AbstractContextManager[Any]:
     return torch.set_grad_enabled(setup.ambient != "no_grad")
 
 
+@lru_cache(maxsize=64)
+def _array(tokens: tuple[int, ...]) -> np.ndarray:
+    """A law passes one row many times, and an inactive one may have 10,000 tokens."""
+    return np.array(tokens, dtype=np.int64)
+
+
 def request_fields(row: Row, setup: Setup) -> dict[str, Any]:
-    tokens = np.array(row.tokens, dtype=np.int64)
+    tokens = _array(row.tokens).copy()
     labels = np.full_like(tokens, _IGNORED_LABEL) if setup.labels_all_ignored else tokens
     if row.labels > 1:
         labels = np.repeat(labels[:, None], row.labels, axis=1)

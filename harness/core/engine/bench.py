@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..errors import CannotRun, Lacking
+from ..errors import CannotRun, Lacking, Unavailable
 from ..subjects import HARNESS_FOLDERS, is_library
 from .hosts import host_of
 from .process import Lost, Process
@@ -20,11 +20,15 @@ class Bench:
         self.opened = self._start()
 
     def _start(self) -> Opened:
+        if reason := self._host.unavailable.get(self.side.backend):
+            raise Unavailable(reason)
         process = self._host.process_to_run(self._declared.preloads)
         try:
             opened = process.call("open", self._declared, self.side.backend)
         except BaseException as error:
             process.close()
+            if isinstance(error, Unavailable):
+                self._host.unavailable[self.side.backend] = str(error)
             if isinstance(error, CannotRun):
                 kind = Lacking if isinstance(error, Lacking) else CannotRun
                 raise kind(

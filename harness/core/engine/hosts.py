@@ -45,6 +45,10 @@ class Host:
         self._arguments = (subject, interpreted, os.getcwd(), list(sys.path))
         self._lock = threading.Lock()
         self._loaded: tuple[Process, Contents, bool] | CannotRun | None = None
+        self.unavailable: dict[str, str] = {}
+        """Backends that this machine cannot serve, and why."""
+        self.drawn: dict[object, list[tuple[int, str]]] = {}
+        """Cases that one backend has drawn, and left for the next."""
         self._preloading = threading.Lock()
         self._preloaded: dict[tuple[str, ...], Process] = {}
 

@@ -29,6 +29,12 @@ def _hang_seconds(job: Job) -> float:
     )
 
 
+def _drawn_alike(job: Job) -> list[str]:
+    """The backends that get the same cases as this job's, so that a law's are drawn only once."""
+    others = [name for name in job.declared.backends if name != "interpreter"]
+    return others if job.side.backend in others else [job.side.backend]
+
+
 def _is_new(outcome: Outcome) -> bool:
     return outcome.failure is not None and not outcome.inherited
 
@@ -46,7 +52,8 @@ class Search:
         if not job.declared.law and not thinned:
             wanted *= _DIFF_MULTIPLE
         self._wanted = wanted if job.settings.examples is None else job.settings.examples
-        self._draws = (job.declared, job.side.backend, job.settings, self._wanted)
+        self._alike = _drawn_alike(job)
+        self._draws = (job.declared, self._alike[0], job.settings, self._wanted)
         self._limit_seconds, self._started = _hang_seconds(job), time.monotonic()
         self._history: list[str] = []
         """The cases that the subject's process has run so far."""
@@ -96,17 +103,28 @@ class Search:
 
     def _drawn_cases(self) -> Generator[tuple[int, str], None, None]:
         """Until the wanted number have run and one has checked something, or the strategy has no more."""
-        goal, sent = self._result.examples + self._wanted, 0
-        with closing(host_of(*self._job.side).process_to_draw()) as drawer:
-            drawer.send(("draw", self._draws))
-            while self._result.examples < goal or not (self._checked_something or self._inherited):
-                if sent >= self._wanted:
-                    drawer.send(1)
-                kind, content = drawer.receive()
-                if kind != "case":
+        goal = self._result.examples + self._wanted
+        with closing(self._offered_cases()) as cases:
+            for case in cases:
+                yield case
+                if self._result.examples >= goal and (self._checked_something or self._inherited):
                     return
-                sent += 1
-                yield content
+
+    def _offered_cases(self) -> Generator[tuple[int, str], None, None]:
+        """Each with its round. What another backend has left is drawn again only if more are needed."""
+        host, drawn = host_of(*self._job.side), list[tuple[int, str]]()
+        left = host.drawn.pop(self._draws, [])
+        yield from left
+        with closing(host.process_to_draw()) as drawer:
+            drawer.send(("draw", self._draws))
+            while (message := drawer.receive())[0] == "case":
+                drawn.append(message[1])
+                if len(drawn) == self._wanted and self._job.side.backend != self._alike[-1]:
+                    host.drawn[self._draws] = list(drawn)
+                if len(drawn) > len(left):
+                    yield message[1]
+                if len(drawn) >= self._wanted:
+                    drawer.send(1)
 
     def _look_at(self, case: str) -> Outcome:
         start = time.monotonic()

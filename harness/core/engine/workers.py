@@ -32,11 +32,17 @@ def start_workers(count: str, tx: Sequence[str], cleanup: ExitStack) -> list[Wor
 def _order(jobs: Sequence[Job]) -> list[int]:
     """The longest go first, so that no worker is left alone with one at the end.
 
-    Of the jobs that share a slow import, one goes before all, so that no other worker waits for it.
+    Of the jobs that share a slow import, one goes before all, so that no other worker waits for it. A law's
+    first backend goes before its others, which reuse its cases.
     """
     importers = {(job.side, job.declared.preloads): i for i, job in enumerate(jobs) if job.declared.preloads}
     first = set(importers.values())
-    return sorted(range(len(jobs)), key=lambda i: (i not in first, jobs[i].side.backend != "interpreter"))
+
+    def rank(index: int) -> tuple[bool, bool, bool]:
+        backend, backends = jobs[index].side.backend, jobs[index].declared.backends
+        return index not in first, backend != "interpreter", backend not in backends[:1]
+
+    return sorted(range(len(jobs)), key=rank)
 
 
 def _share(

@@ -48,6 +48,8 @@ class SubjectFinder:
         self.replacement_for: Callable[[str], ModuleSpec | None] = lambda name: None
         self._gate_folders = [os.path.dirname(gate) for gate in subject.gates]
         self._packages_seen: set[str] = set()
+        self._not_the_subjects: set[str] = set()
+        """Modules that were looked at once. Torch brings thousands, and each job asks again."""
 
     def owns(self, path: str) -> bool:
         return path not in self.gate_files and self.subject.owns(path)
@@ -117,14 +119,16 @@ class SubjectFinder:
         roots = self.subject.roots
         at_top = {os.path.splitext(entry)[0] for root in roots for entry in os.listdir(root)}
         at_top -= {"bystander", "__main__", *sys.stdlib_module_names}
-        for name, module in list(sys.modules.items()):
-            file = getattr(module, "__dict__", {}).get("__file__")
+        for name in sys.modules.keys() - self._not_the_subjects:
+            file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
             if not isinstance(file, str) or not os.path.isabs(file) or file in self.gate_files:
                 continue
             if self.owns(file):
                 yield file
             elif name.partition(".")[0] in at_top and defines(roots, name):
                 raise CannotRun(f"the module {name} came from {file}, and not from {self.subject.name}")
+            else:
+                self._not_the_subjects.add(name)
 
 
 def current_finder() -> SubjectFinder | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from bystander.harness.tensors import TensorArena, grad_mode, kernel_features, placement, request_fields
@@ -34,6 +35,13 @@ class _Arena(TensorArena):
             super().reserve(models, states, arcs)
 
 
+@lru_cache(maxsize=64)
+def _built(code: Any, phrases: PhraseList, vocab_size: int) -> Built:
+    """Small lists come up again and again, and a tree may be added to any number of arenas."""
+    tree = code.BoostingTree.from_token_ids(phrases.phrases, vocab_size, **phrases.options())
+    return Built(tree, tree.num_states, tree.num_arcs)
+
+
 class OurArena:
     scorings = ("exact", "nemo")
 
@@ -52,8 +60,7 @@ class OurArena:
         return phrases
 
     def build(self, phrases: PhraseList, vocab_size: int) -> Built:
-        tree = self._code.BoostingTree.from_token_ids(phrases.phrases, vocab_size, **phrases.options())
-        return Built(tree, tree.num_states, tree.num_arcs)
+        return _built(self._code, phrases, vocab_size)
 
     def new_arena(self, vocab_size: int, on_move: Callable[[], object], headroom_bytes: int | None) -> _Arena:
         make = self._code.BiasingArena
