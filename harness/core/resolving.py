@@ -130,7 +130,9 @@ def resolve_all(names: Sequence[str], cleanup: ExitStack, gates: Sequence[str] =
     for subject in found:
         others = (root for other in found for root in other.roots if root not in subject.roots)
         subjects.append(replace(subject, foreign_roots=(*subject.foreign_roots, *others)))
-        cleanup.callback(close_hosts, subjects[-1])
+        # The installed code outlasts any run, so its process can serve the next one too.
+        if (subject.name, subject.kind) != ("builtin", "bystander") or subjects[-1].foreign_roots:
+            cleanup.callback(close_hosts, subjects[-1])
     return subjects
 
 

@@ -13,6 +13,10 @@ from bystander.reference.arena.scoring import next_node, score_row
 from bystander.reference.arena.tree import Tree
 
 _INTERPRETING = os.environ.get("TRITON_INTERPRET") == "1"
+if _INTERPRETING:
+    from bystander.harness.core.kernels import interpreter
+
+    interpreter.prepare()  # Spares it work that changes no result.
 _BACKENDS = [
     pytest.param(("cpu", False), id="torch"),
     pytest.param(("cpu", False), id="torch-device-ops"),

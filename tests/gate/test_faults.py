@@ -20,7 +20,8 @@ from bystander.properties import LAWS
 def test_fault_is_caught(name, serially, cleanup):
     if FAULTS[name].backend == "interpreter":
         pytest.importorskip("triton")
-    (catch,) = hunt([FAULTS[name]], (), Settings(seed=0), 1, serially, cleanup)
+    settings = Settings(seed=0, hang_seconds=2 if name.endswith("never-ends") else None)
+    (catch,) = hunt([FAULTS[name]], (), settings, 1, serially, cleanup)
     assert list(catch.seconds_by_law) == [FAULTS[name].law]
 
 
