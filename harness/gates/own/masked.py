@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ....properties import PerRow, PerToken
-from ...core.errors import Unsupported
+from bystander.harness import Unsupported
+from bystander.properties import PerRow, PerToken
 
 SLOW_IMPORTS = (
     "transformers.models.llama.modeling_llama",
