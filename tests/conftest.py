@@ -45,6 +45,8 @@ def run_in_this_process(arguments, folder):
 
 def run_as_a_process(arguments, folder, environment):
     hidden = {} if "cuda" in arguments else {"CUDA_VISIBLE_DEVICES": ""}
+    if "PYTHONPATH" in environment and "PYTHONPATH" in os.environ:  # bystander itself may be found there.
+        environment["PYTHONPATH"] += os.pathsep + os.environ["PYTHONPATH"]
     command = [sys.executable, "-P", "-m", "bystander.harness", *arguments]
     done = subprocess.run(
         command,

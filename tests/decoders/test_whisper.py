@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import soundfile
 
-from benchmarks.whisper_speech import SAMPLE_RATE_HZ, Utterance, names, speak, speech_set
-from bystander.accelerated import BoostingTree, PhraseBoostingLogitsProcessor
+soundfile = pytest.importorskip("soundfile")
+
+from benchmarks.whisper_speech import SAMPLE_RATE_HZ, Utterance, names, speak, speech_set  # noqa: E402
+from bystander.accelerated import BoostingTree, PhraseBoostingLogitsProcessor  # noqa: E402
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "transcribe.py"
 NAMED = Utterance("We spent the whole summer near Ashgabat with friends.", "Ashgabat", "en-us")

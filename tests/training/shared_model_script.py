@@ -26,6 +26,7 @@ from torch.nn.parallel import DistributedDataParallel
 from bystander.accelerated import MemoryMeter, PackedModel, Planner, Request, run_waves
 from bystander.accelerated.planner import RankError
 from tests.training.in_a_rank import join_group, record
+from tests.training.recomputation import recompute_activations
 
 RANK, SIZE, FOLDER = (globals()[name] for name in ("RANK", "SIZE", "FOLDER"))
 ODD = RANK == SIZE - 1
@@ -46,8 +47,7 @@ def make_model(*, seed=0, lora=False, recompute=None, weight_size=0.3, **setting
     config = transformers.LlamaConfig(vocab_size=64, initializer_range=weight_size, **sizes, **settings)
     model = transformers.LlamaForCausalLM(config).train()
     if recompute is not None:
-        enable = getattr(model, "activation_checkpointing_enable", None)
-        (enable or model.gradient_checkpointing_enable)({"use_reentrant": recompute == "reentrant"})
+        recompute_activations(model, reentrant=recompute == "reentrant")
     if lora:
         model = peft.get_peft_model(model, peft.LoraConfig(init_lora_weights=False, task_type="CAUSAL_LM"))
     return model

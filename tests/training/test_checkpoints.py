@@ -9,6 +9,7 @@ import torch
 
 from bystander.accelerated import PackedModel, Request
 from tests.training.alone import assert_as_alone, assert_same, run_alone, run_packed
+from tests.training.recomputation import recompute_activations
 
 TOKENS = torch.tensor([4, 9, 2, 7])
 POLICY = Request(TOKENS, TOKENS)
@@ -37,7 +38,7 @@ def swapping(model, other):
 def test_a_disabled_adapter_is_the_base_model(recompute, make_model, adapted, draw_mix):
     base, model = make_model().requires_grad_(False), make_model()
     if recompute:
-        model.activation_checkpointing_enable()
+        recompute_activations(model)
     model = adapted(model).train()
     packed = PackedModel(model, checkpoints={"ref": model.disable_adapter})
     for seed in range(3):

@@ -13,6 +13,7 @@ from bystander.accelerated.training import head
 from bystander.accelerated.training.head import Head
 from bystander.accelerated.training.outputs import group_outputs
 from tests.training.alone import TOLERANCE, assert_close, assert_same, gradients, run_alone, tensors
+from tests.training.recomputation import recompute_activations
 
 ARCHITECTURES = {
     "llama": {},
@@ -68,8 +69,7 @@ def test_flex_attention_equals_alone(kind, settings, make_model, draw_mix):
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_gradient_checkpointing_recomputes_with_the_tree(reentrant, make_model, draw_mix):
     model = make_model().train()
-    enable = getattr(model, "activation_checkpointing_enable", None) or model.gradient_checkpointing_enable
-    enable({"use_reentrant": reentrant})
+    recompute_activations(model, reentrant=reentrant)
     packed = PackedModel(model)
     requests = [replace(request, no_grad=False) for request in draw_mix(1)]
     assert packed.shape.recompute

@@ -41,6 +41,8 @@ def rows(*lengths):
 )
 @pytest.mark.parametrize("lengths", [(12, 40), (17, 16, 15, 40)])
 def test_a_long_neighbour_does_not_switch_a_rows_rope(kind, rope, settings, lengths, make_model):
+    if kind == "olmo3":  # In 5.17, the model's own forward raises on its second long row.
+        pytest.importorskip("transformers", minversion="5.27")
     model = make_model(kind, rope_parameters=copy.deepcopy(rope), max_position_embeddings=64, **settings)
     assert_as_alone(model, PackedModel(model), rows(*lengths))
 
