@@ -1,5 +1,6 @@
 """Skips the tests that this machine or this run cannot serve, and says why."""
 
+import gc
 import importlib.util
 import os
 
@@ -12,6 +13,10 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 def pytest_addoption(parser):
     parser.addoption("--download", action="store_true", help="also run tests that fetch releases or models")
     parser.addoption("--upstream-seeds", type=int, default=1, help="seeds for each search of a real release")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Spares each later collection, and the exit, from scanning torch and transformers.
 
 
 def pytest_runtest_setup(item):

@@ -32,7 +32,8 @@ def test_a_broken_law_is_shrunk_shown_saved_and_replayed(bystander, here):
 
 def test_one_seed_gives_the_same_cases_with_and_without_workers(report):
     arguments = ("check", "fault:negative-offsets", "--law", OFFSETS, "--law", "*has-models", "--seed", 5)
-    serial, spread = (report(*arguments, "-n", count, expect=1, CI="true")["results"] for count in (0, 2))
+    serial = report(*arguments, "-n0", expect=1)["results"]
+    spread = report(*arguments, "-n2", expect=1, CI="true")["results"]  # Hypothesis has its own ways in CI.
     assert [result["status"] for result in serial] == ["broken", "held"]
     assert [result | {"seconds": 0} for result in serial] == [result | {"seconds": 0} for result in spread]
 

@@ -78,14 +78,20 @@ def wait_until(condition, seconds=120):
 
 
 @pytest.mark.parametrize(("number", "workers"), [(signal.SIGINT, 2), (signal.SIGTERM, 0), (signal.SIGHUP, 1)])
-def test_an_interrupt_leaves_no_process_and_no_checkout(
-    own_store, repository, root, here, tmp_path, number, workers
-):
-    repository.copy_in(root / "accelerated")
-    repository.commit()
-    hanging = own_store(*on_dead_ids(f"open({str(here / 'hung')!r}, 'w'); __import__('time').sleep(1000)"))
+def test_an_interrupt_leaves_no_process_and_no_checkout(write, repository, here, tmp_path, number, workers):
+    hang = f"open({str(here / 'hung')!r}, 'w'); time.sleep(1000)"
+    repository.commit({"slow.py": f"import time\ndef answer(): {hang}"})
+    write(
+        gate="""
+        import slow
+
+        @gate.law("slow.answers", {"number": st.integers()})
+        def answers(number):
+            slow.answer()
+        """
+    )
     (scratch := tmp_path / "scratch").mkdir()
-    arguments = ["check", hanging, f"{repository.folder}@HEAD", "--law", "*dead-ids*", "-n", str(workers)]
+    arguments = ["check", "--gate", "gate.py", f"{repository.folder}@HEAD", "-n", str(workers)]
     process = subprocess.Popen(
         [sys.executable, "-m", "bystander.harness", *arguments],
         cwd=here,
