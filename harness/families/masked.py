@@ -12,7 +12,7 @@ from ...properties import LAWS, Law, PerRow, PerToken, Violation
 from ...properties.masked import strategies
 from ...properties.masked.cases import Rows
 from ...properties.masked.declaration import Declaration, Input
-from ...properties.masked.judging import with_a_sound_declaration
+from ...properties.masked.diagnosis import with_a_sound_declaration
 from ...properties.masked.laws import AIMS, ALWAYS
 from ...properties.masked.protocol import CannotCheck, MaskedSubject, NothingToCheck
 from ...properties.masked.shapes import OUTPUTS
@@ -126,7 +126,7 @@ def _bound(law: Law[Any], name: str, declaration: Declaration, case_type: type[R
     def check(subject: TensorFunction, case: Rows) -> None:
         try:
             with _in_the_engines_terms(name):
-                with_a_sound_declaration(subject, lambda: law.check(subject, case))
+                with_a_sound_declaration(subject, case, lambda: law.check(subject, case))
         except Violation:
             if law.id not in _WITH_ONE_LAYOUT and subject.drops_out():
                 raise CannotRun(

@@ -7,18 +7,15 @@ from random import Random
 from typing import NamedTuple
 
 from hypothesis import reject
-from hypothesis.errors import UnsatisfiedAssumption
 
-from ...reference.masked.layout import Layout, active_places, lay_out
+from ...reference.masked.layout import Layout, active_places
 from ..expect import Violation
 from ..trace import trace
 from . import display
 from .cases import Rows
 from .comparing import Gap, Numbers, Pair, beyond_rounding, gaps_over
-from .protocol import Answer, CannotCheck, MaskedSubject, Precision, Raised
-from .running import Arrangement, Run, batches_of, gradient_name, gradient_of, run
-from .shapes import WrongShape, require_declared_kind
-from .strategies import filler_for, values_for
+from .protocol import CannotCheck, MaskedSubject, Precision, Raised
+from .running import Arrangement, Run, batches_of, gradient_name, gradient_of, precisions, run
 
 
 class _Finding(NamedTuple):
@@ -41,67 +38,10 @@ def _shapes(done: Run) -> str:
     return ", ".join(f"{name} of shape {' and '.join(map(str, own))}" for name, own in shapes)
 
 
-def _try_plain(
-    subject: MaskedSubject, extra_tokens: tuple[int, ...], padding: int
-) -> tuple[Layout, Answer | str]:
-    """A batch of fixed values, and the function's answer or why it gave none."""
-    declaration, reason = subject.declaration, ""
-    lengths = [declaration.min_tokens + extra for extra in extra_tokens]
-    rows = [values_for(declaration, length, seed, 3) for seed, length in enumerate(lengths)]
-    case = Rows(lengths, rows, filler_for(declaration, declaration.unpadded, 0, 3))
-    layout = lay_out(lengths, padding)
-    (batch,) = batches_of(declaration, case, Arrangement("", [layout]))
-    for precision in _precisions(subject, exact=True):
-        try:
-            return layout, subject.call(batch, precision, lambda shape: [1.0] * math.prod(shape))
-        except Raised as error:
-            reason = reason or str(error)
-        except UnsatisfiedAssumption:
-            pass
-    return layout, reason
-
-
-def _require_declared_inputs(subject: MaskedSubject) -> None:
-    """With a dimension missing from its input, a layer runs only where the width happens to be that size."""
-    answers = [_try_plain(subject, (extra, extra), padding=0)[1] for extra in (1, 2, 4)]
-    errors = [answer for answer in answers if isinstance(answer, str) and answer]
-    if len(errors) > 1:
-        raise CannotCheck(
-            f"raises even on batches that have no padding: {errors[0]}. Check each input's shape= and dtype="
-        )
-
-
-def _require_declared_output(subject: MaskedSubject) -> None:
-    (one_layout, one), (other_layout, other) = (
-        _try_plain(subject, extras, padding=1) for extras in ((1, 3, 0), (4, 2, 5, 1))
-    )
-    if isinstance(one, Answer) and isinstance(other, Answer):
-        for name in one.outputs.keys() & other.outputs.keys():
-            shapes = [(one.outputs[name].shape, one_layout), (other.outputs[name].shape, other_layout)]
-            require_declared_kind(subject.declaration.output, shapes)
-
-
-def with_a_sound_declaration(subject: MaskedSubject, check: Callable[[], None]) -> None:
-    """Run `check`. If it fails, first see whether a wrong input or `output` is the cause."""
-    try:
-        check()
-    except (Violation, WrongShape):
-        _require_declared_inputs(subject)
-        _require_declared_output(subject)
-        raise
-
-
-def _precisions(subject: MaskedSubject, exact: bool) -> tuple[Precision, ...]:
-    """The second is for a function that raises with the first, as a layer with weights of its own does."""
-    if subject.declaration.kernels:
-        return ("float32",)
-    return ("float32", "float64") if exact else ("float64", "float32")
-
-
 def run_plain(subject: MaskedSubject, case: Rows, plain: Arrangement, exact: bool) -> tuple[Run, Precision]:
     """Raises the float32 error if the function takes the batch in no precision."""
     errors = {}
-    for precision in _precisions(subject, exact):
+    for precision in precisions(subject.declaration, exact):
         try:
             return run(subject, case, plain, precision), precision
         except Raised as error:

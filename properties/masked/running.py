@@ -119,6 +119,13 @@ def _weights(kind: str, layout: Layout, table: Sequence[float], shape: tuple[int
     return weights
 
 
+def precisions(declaration: Declaration, exact: bool) -> tuple[Precision, ...]:
+    """The second is for a function that raises with the first, as a layer with weights of its own does."""
+    if declaration.kernels:
+        return ("float32",)
+    return ("float32", "float64") if exact else ("float64", "float32")
+
+
 def run(
     subject: MaskedSubject,
     case: Rows,

@@ -169,6 +169,26 @@ def test_a_missing_shape_is_an_error_though_some_widths_run(search):
         search(target(layer), "padding-inert")
 
 
+@pytest.mark.parametrize(
+    "takes",
+    [
+        lambda x, group, mask: len(x) > 2 and len(set(group.tolist())) == 1,
+        lambda x, group, mask: (x.where(mask, 0).amax(1) > 0).all(),
+        lambda x, group, mask: mask.sum(1).max() >= 6,
+        lambda x, group, mask: mask.sum(1).max() <= 3,
+    ],
+    ids=["one large group", "a positive token in each row", "a long row", "short rows"],
+)
+def test_refusing_some_batches_does_not_turn_a_finding_into_an_error(search, takes):
+    def mean_over_padding(x, group, mask):
+        if not takes(x, group, mask):
+            raise ValueError("not such a batch")
+        return (x * mask).mean()
+
+    choosy = target(mean_over_padding, {**X, "group": PerRow(0, 1, dtype=int)})
+    assert "the result differs" in str(search(choosy, "padding-inert").violation)
+
+
 def test_dropout_that_was_left_on_is_an_error(search):
     def pooled(training):
         return target(lambda x, mask: torch.nn.Dropout(0.5).train(training)(x)[mask].sum())
