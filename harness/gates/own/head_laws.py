@@ -12,7 +12,7 @@ from bystander.harness import Unsupported
 from bystander.properties import Violation
 from bystander.reference import Distribution, OutputLayer
 
-from .head_cases import LARGEST_WEIGHT, Call, labels_of, layer_of
+from .head_cases import LARGEST_WEIGHT, Ask, Call, labels_of, layer_of
 
 # Beside the sum over the vocabulary: the temperature's reciprocal and product, a GPU's approximate exp and
 # log, and rescaling the sums when the largest logit rises. None costs more than a few float32 roundings.
@@ -98,28 +98,47 @@ def matches_oracle(code: Any, device: str, call: Call) -> None:
         tolerance = [_drift(call) * (1 + 2 * abs(value)) for value in expected]
         _expect_near(what, expected=expected, actual=actual, tolerance=tolerance)
 
-    upstream = [torch.tensor(each, device=device) for each in factors]
+    size = _size_of_gradients(call, layer, oracles)
+    loss_scale = _loss_scale(call, size)
+    upstream = [loss_scale * torch.tensor(each, device=device) for each in factors]
     torch.autograd.backward([actual for actual, _ in outputs.values()], upstream)
-    gradients, tolerance = _expected_gradients(call, layer, oracles)
+    rounding = _GRADIENT_ROUNDINGS * torch.finfo(getattr(torch, call["dtype"])).eps / 2
+    gradients, tolerance = _expected_gradients(call, layer, oracles), (2 * _drift(call) + rounding) * size
     for name, leaf in scored.leaves.items():
-        actual = torch.zeros_like(leaf) if leaf.grad is None else leaf.grad
+        actual = torch.zeros_like(leaf) if leaf.grad is None else leaf.grad.double() / loss_scale
         _expect_near(f"the gradient of {name}", expected=gradients[name], actual=actual, tolerance=tolerance)
 
 
-def _expected_gradients(
-    call: Call, layer: OutputLayer, oracles: list[Distribution]
-) -> tuple[dict[str, Tensor], float]:
-    """With their tolerance, which is in proportion to the sum of the sizes of all terms."""
-    hidden, weight = (torch.tensor(each, dtype=torch.float64) for each in (call["hidden"], layer.weight))
-    by_row, size = torch.zeros(len(hidden), len(weight), dtype=torch.float64), 0.0
+def _entropy_factor(call: Call, ask: Ask) -> float:
+    return ask["entropy_factor"] if call["entropy"] else 0
+
+
+def _size_of_gradients(call: Call, layer: OutputLayer, oracles: list[Distribution]) -> float:
+    """A bound on the summed sizes of the terms in any one gradient."""
+    size = 0.0
     for ask, oracle in zip(call["asks"], oracles, strict=True):
-        labels, entropy_factor = labels_of(ask), ask["entropy_factor"] if call["entropy"] else 0
-        by_row[ask["row"]] += hidden.new_tensor(oracle.bias_gradient(labels, entropy_factor))
-        factors = sum(abs(factor) for token, factor in labels if token >= 0)
-        size += 2 * (factors + abs(entropy_factor) * (1 + oracle.entropy)) * layer.scale / ask["temperature"]
-    rounding = _GRADIENT_ROUNDINGS * torch.finfo(getattr(torch, call["dtype"])).eps / 2
-    gradients = {"hidden": by_row @ weight, "weight": by_row.T @ hidden, "bias": by_row.sum(dim=0)}
-    return gradients, (2 * _drift(call) + rounding) * size * LARGEST_WEIGHT
+        factors = sum(abs(factor) for token, factor in labels_of(ask) if token >= 0)
+        factors += abs(_entropy_factor(call, ask)) * (1 + oracle.entropy)
+        size += 2 * factors * layer.scale / ask["temperature"]
+    return size * LARGEST_WEIGHT
+
+
+def _loss_scale(call: Call, size: float) -> float:
+    """A power of two that keeps every gradient within the dtype's range, as training in float16 does."""
+    scale = 1.0
+    while scale * size > torch.finfo(getattr(torch, call["dtype"])).max:
+        scale /= 2
+    return scale
+
+
+def _expected_gradients(call: Call, layer: OutputLayer, oracles: list[Distribution]) -> dict[str, Tensor]:
+    hidden, weight = (torch.tensor(each, dtype=torch.float64) for each in (call["hidden"], layer.weight))
+    by_row = torch.zeros(len(hidden), len(weight), dtype=torch.float64)
+    for ask, oracle in zip(call["asks"], oracles, strict=True):
+        by_row[ask["row"]] += hidden.new_tensor(
+            oracle.bias_gradient(labels_of(ask), _entropy_factor(call, ask))
+        )
+    return {"hidden": by_row @ weight, "weight": by_row.T @ hidden, "bias": by_row.sum(dim=0)}
 
 
 def neighbours_inert(code: Any, device: str, call: Call) -> None:
