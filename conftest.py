@@ -1,5 +1,6 @@
 """Skips the tests that this machine or this run cannot serve, and says why."""
 
+import atexit
 import gc
 import importlib.util
 import os
@@ -16,7 +17,8 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_finish():
-    gc.freeze()  # Spares each later collection, and the exit, from scanning torch and transformers.
+    gc.freeze()  # Spares each later collection from scanning torch and transformers.
+    atexit.register(gc.unfreeze)  # Or Triton's bindings report their objects as leaked.
 
 
 def pytest_runtest_setup(item):
