@@ -20,7 +20,8 @@ from bystander.properties import LAWS
 def test_fault_is_caught(name, serially, cleanup):
     if FAULTS[name].backend == "interpreter":
         pytest.importorskip("triton")
-    settings = Settings(seed=0, hang_seconds=2 if name.endswith("never-ends") else None)
+    # Only the fault that hangs gets a short limit: on a slow machine, an honest step could overrun it.
+    settings = Settings(seed=0, hang_seconds=2 if name == "step-never-ends" else None)
     (catch,) = hunt([FAULTS[name]], (), settings, 1, serially, cleanup)
     assert list(catch.seconds_by_law) == [FAULTS[name].law]
 
