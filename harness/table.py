@@ -1,6 +1,7 @@
 """The one place in which the core finds families and projects."""
 
 import ast
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -24,6 +25,7 @@ class BuiltInGate(NamedTuple):
     """A file, under an import root, by which the project is recognised."""
 
 
+@cache
 def _marker(path: Path) -> str:
     """Read and not run, since running a gate imports its subject."""
     for statement in ast.parse(path.read_bytes()).body:

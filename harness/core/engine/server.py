@@ -150,7 +150,8 @@ class Server:
             sys.meta_path.remove(trap)  # pyright: ignore[reportArgumentType]
         gc.freeze()
         if interpreted and self._loaded.has_kernels:
-            self.preload(("triton.runtime.interpreter",))
+            # Triton imports the second at a process's first launch, which takes longer than most cases.
+            self.preload(("triton.runtime.interpreter", "triton.experimental.gluon"))
         # A fork has none of its parent's threads. CUDA starts some too, and does not survive a fork.
         return self._loaded.contents(), psutil.Process().num_threads() == threads
 
