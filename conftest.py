@@ -4,11 +4,16 @@ import atexit
 import gc
 import importlib.util
 import os
+import sys
 
 import pytest
 
 # Torch's CPU threads fight xdist's workers. Set before torch loads, and inherited by child processes.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Many container images set this. Each of the tests' hundreds of processes would compile bystander again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+gc.set_threshold(20_000)  # Importing transformers, like drawing cases, makes many small objects.
 
 
 def pytest_addoption(parser):

@@ -5,11 +5,12 @@ Each rank also computes, by itself and row by row on a plain copy, what all the 
 
 import copy
 import io
+import json
 import math
 import runpy
 import warnings
 from contextlib import nullcontext, redirect_stdout
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import peft
@@ -31,6 +32,7 @@ from tests.training.recomputation import recompute_activations
 RANK, SIZE, FOLDER = (globals()[name] for name in ("RANK", "SIZE", "FOLDER"))
 ODD = RANK == SIZE - 1
 TOKEN_BYTES = 10**6
+LEARNING_RATE = 1e-4
 # Rows of up to 8 tokens take the short factors, so a group that also has a longer row takes two forwards.
 LONGROPE = {
     "rope_type": "longrope",
@@ -181,28 +183,47 @@ def step(packed, items, body=lambda batch, loss: batch.backward(loss), forward=N
     return total, chunks
 
 
+def make_reference():
+    return make_model(seed=1).requires_grad_(False)
+
+
+def work_of_all(reference, no_grad):
+    return [work_of(rank, reference and "ref", no_grad) for rank in range(SIZE)]
+
+
+@cache
+def expected_step(number, reference, no_grad, settings_json):
+    """This rank's loss, the gradient and the updated model. Many scenarios expect the same."""
+    if number:
+        model = copy.deepcopy(expected_step(number - 1, reference, no_grad, settings_json)[-1])
+    else:
+        model = make_model(**json.loads(settings_json))
+    frozen = make_reference() if reference == "sharded" else None
+    loss = expected_losses(model, work_of_all(reference, no_grad), frozen)[RANK]
+    gradient = gradient_of(model)
+    torch.optim.SGD(model.parameters(), lr=LEARNING_RATE).step()
+    model.zero_grad()
+    return loss, gradient, model
+
+
 def train(wrap, *, reference=None, no_grad=True, run=step, steps=2, **settings):
     """The worst errors over steps with an update between them, which a stale parameter would not survive."""
-    alone = make_model(**settings)
-    model = wrap(copy.deepcopy(alone))
+    model = wrap(make_model(**settings))
     checkpoints = {}
     if reference == "adapter":
         checkpoints["ref"] = getattr(model, "module", model).disable_adapter
     elif reference == "sharded":
-        reference = make_model(seed=1).requires_grad_(False)
-        checkpoints["ref"] = sharded(copy.deepcopy(reference))
+        checkpoints["ref"] = sharded(make_reference())
     packed = PackedModel(model, checkpoints=checkpoints)
-    optimizers = [torch.optim.SGD(each.parameters(), lr=1e-4) for each in (model, alone)]
-    work = [work_of(rank, "ref" if checkpoints else None, no_grad) for rank in range(SIZE)]
-    errors = []
-    for _ in range(steps):
-        total, chunks = run(packed, work[RANK])
-        expected = expected_losses(alone, work, reference)[RANK]
-        errors.append(relative_error(gradient_of(model), gradient_of(alone)))
-        errors.append(abs(total - expected) / max(100, abs(expected)))
-        for optimizer in optimizers:
-            optimizer.step()
-            optimizer.zero_grad()
+    optimizer = torch.optim.SGD(model.parameters(), lr=LEARNING_RATE)
+    items, errors = work_of_all(reference, no_grad)[RANK], []
+    for number in range(steps):
+        total, chunks = run(packed, items)
+        loss, gradient, _ = expected_step(number, reference, no_grad, json.dumps(settings))
+        errors.append(relative_error(gradient_of(model), gradient))
+        errors.append(abs(total - loss) / max(100, abs(loss)))
+        optimizer.step()
+        optimizer.zero_grad()
     return {"error": max(errors), "chunks": chunks}
 
 
