@@ -187,7 +187,7 @@ def make_reference():
     return make_model(seed=1).requires_grad_(False)
 
 
-def work_of_all(reference, no_grad):
+def work_of_all(reference=None, no_grad=True):
     return [work_of(rank, reference and "ref", no_grad) for rank in range(SIZE)]
 
 
@@ -252,7 +252,7 @@ def reductions(accumulate):
     alone, calls = make_model(), []
     model = DistributedDataParallel(copy.deepcopy(alone))
     model.register_comm_hook(None, lambda _, bucket: calls.append(1) or allreduce_hook(None, bucket))
-    packed, work = PackedModel(model), [work_of(rank) for rank in range(SIZE)]
+    packed, work = PackedModel(model), work_of_all()
     for context in (model.no_sync if accumulate else nullcontext, nullcontext):
         with context():
             step(packed, work[RANK])
@@ -265,7 +265,7 @@ def accumulated_unsharded():
     alone = make_model()
     model = sharded(copy.deepcopy(alone))
     packed = PackedModel(model)
-    for reduces, work in ((False, [work_of(rank) for rank in range(SIZE)]), (True, [[group(1)], []])):
+    for reduces, work in ((False, work_of_all()), (True, [[group(1)], []])):
         model.set_requires_gradient_sync(reduces)
         step(packed, work[RANK])
         expected_losses(alone, work, None)
