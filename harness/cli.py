@@ -31,7 +31,7 @@ from .core.reports.json_report import check_json, control_json
 from .core.reports.junit import check_junit
 from .core.reports.markdown import check_markdown
 from .core.reports.wording import printable
-from .core.resolving import default_subject, our_version, resolve, resolve_all
+from .core.resolving import default_subject, our_version, resolve_all
 from .core.sources.trees import warn_if_behind
 
 app = typer.Typer(
@@ -199,13 +199,17 @@ def replay(
     subject: Annotated[str | None, typer.Argument(metavar="[SUBJECT]", show_default=_DEFAULT_SUBJECT)] = None,
     gate: options.Gates = None,
     timeout: options.Timeout = None,
+    base: Annotated[
+        str | None, typer.Option(metavar="SUBJECT", help="Fail only on what this subject does not break too.")
+    ] = None,
 ) -> None:
     """Run one saved case."""
     saved = read_case(case)
     with ExitStack() as cleanup:
         run = runner_from("auto", None, cleanup)
-        found = resolve(default_subject(gate or ()) if subject is None else subject, cleanup, gate or ())
-        report = replaying.replay(saved, found, timeout, run)
+        name = default_subject(gate or ()) if subject is None else subject
+        found, *old = resolve_all([name] if base is None else [name, base], cleanup, gate or ())
+        report = replaying.replay(saved, found, timeout, run, *old)
     terminal.show_check(report)
     raise typer.Exit(report.exit_code)
 

@@ -1,45 +1,15 @@
 """Laws, their cases and strategies, and the protocols that a subject meets."""
 
-from . import arena as arena
-from . import masked as masked
-from . import planner as planner
-from . import pool as pool
-from .arena.cases import Form, PhraseList
-from .arena.protocol import Arena, ArenaSubject, Batch, Built, Full, Layout, Slot, Table
-from .expect import Violation
-from .law import LAWS, Law, Scope
-from .masked.declaration import PerRow, PerToken
-from .masked.protocol import Total
-from .planner.cases import CHECKPOINTS, Setup
-from .planner.protocol import Admission, Placement, Plan, Planner, PlannerSubject, Refused, Wave
-from .pool.protocol import Member
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-__all__ = [
-    "CHECKPOINTS",
-    "LAWS",
-    "Admission",
-    "Arena",
-    "ArenaSubject",
-    "Batch",
-    "Built",
-    "Form",
-    "Full",
-    "Law",
-    "Layout",
-    "Member",
-    "PerRow",
-    "PerToken",
-    "PhraseList",
-    "Placement",
-    "Plan",
-    "Planner",
-    "PlannerSubject",
-    "Refused",
-    "Scope",
-    "Setup",
-    "Slot",
-    "Table",
-    "Total",
-    "Violation",
-    "Wave",
-]
+if TYPE_CHECKING:
+    from .public import *  # noqa: F403
+
+
+def __getattr__(name: str) -> Any:
+    """The command line needs only `kit.finding`, and is spared the import of Hypothesis and NumPy."""
+    public = import_module(".public", __name__)
+    if name not in vars(public):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return vars(public)[name]

@@ -19,6 +19,14 @@ C = TypeVar("C", bound=Case)
 Check = Callable[[Any, C], None]
 
 
+class Reader(Protocol):
+    """Stands for the type of a case that only its target's declaration can read and validate."""
+
+    def from_json(self, data: Any) -> Any:
+        """Raises `ValueError` for a case that the target does not take."""
+        ...
+
+
 @dataclass(frozen=True)
 class Scope:
     """Bounds on generated cases. `frugal` is for Triton's interpreter, where every row costs."""
@@ -45,7 +53,7 @@ class Deferral(Generic[C]):
 class Law(Generic[C]):
     id: str
     sentence: str
-    case_type: type[C]
+    case_type: type[C] | Reader
     strategy: Callable[[Scope], SearchStrategy[C]]
     check: Check[C]
     needs: frozenset[str]
@@ -69,7 +77,7 @@ LAWS: dict[str, Law[Any]] = {}
 def law(
     id: str,
     sentence: str,
-    case_type: type[C],
+    case_type: type[C] | Reader,
     strategy: Callable[[Scope], SearchStrategy[C]],
     *,
     needs: Sequence[str] = (),

@@ -73,8 +73,3 @@ def named_to_json(values: dict[str, Any]) -> dict[str, Any]:
                 "(numbers, strings, bytes, lists, tuples, sets and dicts), and build it inside the law"
             ) from None
     return data
-
-
-def exact_text(value: Any) -> str:
-    """Text that is equal exactly when two plain values are, in type and in every bit."""
-    return json.dumps(to_json(value), ensure_ascii=False)

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from random import Random
+from typing import Any, NamedTuple
 
 from hypothesis.strategies import SearchStrategy
 
-from ...properties.law import Law, Scope
+from ...properties.law import Law, Reader, Scope
 from .engine.codec import encode
 from .errors import CannotRun
 from .known import Known
@@ -22,7 +23,7 @@ def _unchanged(opened: Any, case: Any) -> Any:
 class Snapshot:
     """How `diff` compares two subjects' copies of a target."""
 
-    case_type: type
+    case_type: type | Reader
     strategy: Callable[[Scope], SearchStrategy[Any]]
     take: Callable[[Any, Any, frozenset[str]], Fields]
     """From the opened target, a case and the features that both have: named texts, equal if the bits are."""
@@ -30,6 +31,16 @@ class Snapshot:
     """The nearest case on which the opened target promises anything."""
     project_features: frozenset[str] = frozenset()
     """Features in which two projects may rightly differ."""
+
+
+class LargeCases(NamedTuple):
+    """Sizes at which faults wait. Each is tried under every profile, after the drawn cases."""
+
+    make: Callable[[str, Random, Sequence[Any], int | None], dict[str, Any]]
+    """From a law's id, which is empty for the snapshot, some of its drawn cases, and the most tokens that the
+    subject has turned out to take: the cases, the cheapest first, by a name that stands for their size."""
+    required: bool = False
+    """The gate asked for these sizes, so they are tried however long that takes."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +59,11 @@ class Target:
     shrink: Callable[[Any, Callable[[Any], bool]], None] | None = None
     """In place of Hypothesis's shrinking: it offers ever smaller forms of a failing case to the callback,
     which says whether one still fails."""
+    large: LargeCases | None = None
+    run_part: Callable[[Any, Any, Any], object] | None = None
+    """From the opened target, a case and a part: the answer to `trace.in_a_fresh_process(part)`."""
+    may_be_its_own_subject: bool = False
+    """Whether a hang in a gate that imports no subject is a finding."""
 
     def backends_of(self, law: Law[Any]) -> tuple[str, ...]:
         """The interpreter is slow, so it runs only the laws that a kernel can break."""
@@ -87,11 +103,22 @@ class Declarations:
         self.preloads += [(target, module) for module in modules]
 
     def known(
-        self, law: str, reason: str, *, target: str = "*", backend: str | None = None, case: object = None
+        self,
+        law: str,
+        reason: str,
+        *,
+        target: str = "*",
+        output: str | None = None,
+        backend: str | None = None,
+        case: object = None,
     ) -> None:
         """Declare that a law is broken on purpose. It is still shown, and does not fail a run.
 
-        `target` is a glob. `case` is one that breaks the law, to be run before the search.
+        `target` and `output` are globs. `case` is one that breaks the law, to be run before the search.
         """
+        if not isinstance(output, str | None):
+            raise CannotRun(f'output= takes a glob of outputs\' names, such as "*debug*", not {output!r}')
         text = None if case is None else encode(case)
-        self.known_entries.append(Known(law, reason, backend, target=target, from_gate=True, case=text))
+        self.known_entries.append(
+            Known(law, reason, backend, target=target, from_gate=True, case=text, output=output)
+        )

@@ -28,20 +28,31 @@ class Known:
     from_gate: bool = False
     """A gate serves many releases, so its entries do not go stale."""
     case: str | None = None
+    output: str | None = None
+    """Without one, the entry is for the whole law."""
 
     def covers(self, subject: str, target: str, law: str, backend: str) -> bool:
         named = matches(subject, self.subject) and matches(target, self.target)
         return named and law == self.law and self.backend in (None, backend)
 
+    def covers_output(self, output: str) -> bool:
+        """Brackets stand for themselves. Quotes do not count, since a known list takes them away."""
+        if self.output is None:
+            return True
+        name, glob = (re.sub("['\"]", "", text) for text in (output, self.output))
+        return fnmatchcase(name, glob.replace("[", "[[]"))
+
 
 def _entry(words: list[str], origin: str) -> Known:
     law, *options = words
     fields = {name: value for name, _, value in (option.partition("=") for option in options)}
-    if not fields.keys() <= {"backend", "subject", "target"} or not all(fields.values()):
+    if not fields.keys() <= {"backend", "subject", "target", "output"} or not all(fields.values()):
         raise CannotRun(
-            f"{origin}: after the law, write only backend=NAME, subject=GLOB, target=GLOB or a # comment"
+            f"{origin}: after the law, write only backend=NAME, subject=GLOB, target=GLOB, "
+            "output=GLOB or a # comment"
         )
-    return Known(law, origin, fields.get("backend"), fields.get("subject", "*"), fields.get("target", "*"))
+    subject, target = fields.get("subject", "*"), fields.get("target", "*")
+    return Known(law, origin, fields.get("backend"), subject, target, output=fields.get("output"))
 
 
 def read_known(path: Path | None) -> list[Known]:

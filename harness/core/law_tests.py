@@ -20,6 +20,7 @@ from .engine.records import PROFILES, Job, Result, Settings
 from .errors import CannotRun
 from .known import matches, read_known
 from .reports import wording
+from .reports.findings import finding_lines
 from .resolving import resolve_all
 
 
@@ -73,10 +74,10 @@ class LawTests:
         if result.status == "unsupported":
             self._require_that_another_runs(result)
             pytest.skip(f"unsupported: {result.note}")
+        mark_known([*self._known, *self._examined.contents.known], [result])
         if result.status == "error":
             _fail(f"could not run: {result.note}")
         self._examined.learn([result])
-        mark_known([*self._known, *self._examined.contents.known], [result])
         unmute_worsened([result], lambda jobs: list(map(run_job, jobs)))
         if problems := [
             *self._examined.not_imported(),
@@ -93,7 +94,7 @@ class LawTests:
             save_cases([result], DEFAULT_CASES)
             status, seed = wording.status_of(result), result.job.settings.seed
             heading = f"{result.label} is {status} on {result.subject} ({result.backend}, seed {seed})"
-            lines = [heading, *wording.finding_lines(result), *lines]
+            lines = [heading, *finding_lines(result), *lines]
         if result.fails:
             _fail(*lines)
         text = wording.printable("\n".join(lines))
@@ -104,9 +105,7 @@ class LawTests:
 
     def _is_supported(self, job: Job) -> bool:
         if job not in self._supported:
-            trial = replace(
-                job, saved=(), base=None, settings=replace(job.settings, examples=1, shrink=False)
-            )
+            trial = replace(job, saved=(), base=None, settings=job.settings.as_a_probe())
             self._supported[job] = run_job(trial).status != "unsupported"
         return self._supported[job]
 

@@ -1,10 +1,17 @@
-"""What every family needs to know of a function or class that a gate declares."""
+"""What every family needs to know of a function or class that a gate declares, and of calls to it."""
 
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
-from ..core.errors import CannotRun
+from hypothesis.errors import UnsatisfiedAssumption
+
+from ...properties.kit.finding import Finding, Misdeclared, NothingToCheck, Raised
+from ..core.engine.blame import Blame, is_missing_dependency
+from ..core.errors import CannotRun, Unsupported
+from ..core.loading.importing import current_finder
 
 
 def name_of(given: Any) -> str:
@@ -42,3 +49,39 @@ def require_parameters(
     for key in declared:
         if key not in by_name and not any(p.kind is p.VAR_KEYWORD for p in parameters):
             raise CannotRun(f"{what} is declared for {key!r}, and {name} has no such parameter: add it")
+
+
+class Calls:
+    """Turns what a target raises into `Raised`, with the one rule for whose fault that is."""
+
+    def __init__(self) -> None:
+        self._finder = current_finder()
+        self._blame = Blame(self._finder.owns if self._finder else lambda path: False)
+
+    def _findings(self, error: Exception, runs_its_graph: bool) -> list[Finding]:
+        """A gate that holds all of its code is its own subject."""
+        is_its_own_subject = self._finder is None or not any(self._finder.loaded_files())
+        return self._blame.findings(error, is_the_subjects=runs_its_graph or is_its_own_subject)
+
+    @contextmanager
+    def to_the_target(self, *, runs_its_graph: bool = False) -> Iterator[None]:
+        """A backward pass runs the subject's graph, though none of its code may be on the stack."""
+        try:
+            yield
+        except (CannotRun, Unsupported, UnsatisfiedAssumption):
+            raise
+        except Exception as error:
+            if is_missing_dependency(error):
+                raise
+            blame = partial(self._findings, error, runs_its_graph)
+            raise Raised(error, failed_check=self._blame.is_a_failed_check(error), blame=blame) from None
+
+
+@contextmanager
+def in_the_engines_terms(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Misdeclared as error:
+        raise CannotRun(f"{name} {error}") from None
+    except NothingToCheck as reason:
+        raise Unsupported(str(reason)) from None

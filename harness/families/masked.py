@@ -3,28 +3,31 @@
 import inspect
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
-from ...properties import LAWS, Law, PerRow, PerToken, Violation
-from ...properties.masked import strategies
-from ...properties.masked.cases import Rows
-from ...properties.masked.declaration import Declaration, Input
-from ...properties.masked.diagnosis import with_a_sound_declaration
+from ...properties import LAWS, Law, PerRow, PerToken
+from ...properties.kit.inputs import Input
+from ...properties.kit.sizes import DEFAULT_MAX_TOKENS, MOST_TOKENS
+from ...properties.masked import aims, strategies
+from ...properties.masked.cases import Case
+from ...properties.masked.declaration import OUTPUTS, Declaration
 from ...properties.masked.laws import AIMS, ALWAYS
-from ...properties.masked.protocol import CannotCheck, MaskedSubject, NothingToCheck
-from ...properties.masked.shapes import OUTPUTS
-from ...properties.masked.snapshot import describe, snapshot
-from ..core.declarations import Snapshot, Target
-from ..core.errors import CannotRun, Unsupported, did_you_mean
-from .calling import backends_for, device_of, require_parameters
+from ...properties.masked.protocol import MaskedSubject
+from ...properties.masked.reading import CaseReader
+from ...properties.masked.shrinking import shrink
+from ...properties.masked.snapshot import snapshot
+from ..core.declarations import LargeCases, Snapshot, Target
+from ..core.errors import CannotRun, did_you_mean
+from .calling import backends_for, device_of, in_the_engines_terms, require_parameters
 from .masked_tensors import OFFERED, TensorFunction
 
 Names = str | Collection[str] | None
 
-_WITH_ONE_LAYOUT = ("masked.values-inert", "masked.wild-values-inert", "masked.no-gradient")
+# Rows of `min_tokens` get at least this much room to grow, where that is near the default `max_tokens`.
+_LEAST_ROOM_TOKENS = 76
 
 
 def _names(argument: str, given: Names) -> tuple[str, ...]:
@@ -76,14 +79,26 @@ def _laws(output: str, grad: Collection[str], also: Collection[str], skip: Colle
     return laws
 
 
+def _max_tokens(given: object, min_tokens: int) -> int:
+    if given is None:
+        return max(DEFAULT_MAX_TOKENS, min_tokens + _LEAST_ROOM_TOKENS)
+    if type(given) is not int or not max(min_tokens, 2) < given <= MOST_TOKENS:
+        least = max(min_tokens, 2) + 1
+        raise CannotRun(f"max_tokens= takes a whole number from {least} to {MOST_TOKENS:,}, not {given!r}")
+    return given
+
+
 def declaration_of(
     inputs: Mapping[str, Input],
+    *,
     output: str,
     grad: Names,
     also: Names,
     skip: Names,
     min_tokens: int,
+    max_tokens: int | None,
     exact: bool,
+    bitwise: bool,
     rtol: float,
     kernels: bool,
 ) -> Declaration:
@@ -94,10 +109,13 @@ def declaration_of(
         raise CannotRun(f"min_tokens= takes a whole number from 1 up, not {min_tokens!r}")
     if not isinstance(rtol, Real) or math.isnan(rtol) or not 0 <= rtol < 1:
         raise CannotRun(f"rtol= takes a number from 0 to below 1, such as 1e-5, not {rtol!r}")
+    if bitwise and not exact:
+        raise CannotRun("bitwise=True allows no rounding, and exact=False allows some. Take one out")
     gradients = _names("grad", grad)
     _require_gradients(inputs, gradients)
     laws = _laws(output, gradients, _names("also", also), _names("skip", skip))
-    return Declaration(dict(inputs), output, gradients, laws, min_tokens, exact, rtol, kernels)
+    most = _max_tokens(max_tokens, min_tokens)
+    return Declaration(dict(inputs), output, gradients, laws, min_tokens, most, exact, bitwise, rtol, kernels)
 
 
 def _require_callable_with(function: Callable[..., Any], name: str, inputs: Mapping[str, Input]) -> None:
@@ -112,56 +130,46 @@ def _require_callable_with(function: Callable[..., Any], name: str, inputs: Mapp
         raise CannotRun(f"{name} cannot tell which tokens take part. Give it a parameter named mask")
 
 
-@contextmanager
-def _in_the_engines_terms(name: str) -> Iterator[None]:
-    try:
-        yield
-    except CannotCheck as error:
-        raise CannotRun(f"{name} {error}") from None
-    except NothingToCheck as reason:
-        raise Unsupported(str(reason)) from None
+def _aim(law: str) -> aims.Aim:
+    """A snapshot has no law."""
+    return AIMS[law.removeprefix("masked.")] if law else aims.ANY_BATCH
 
 
-def _bound(law: Law[Any], name: str, declaration: Declaration, case_type: type[Rows]) -> Law[Any]:
-    def check(subject: TensorFunction, case: Rows) -> None:
-        try:
-            with _in_the_engines_terms(name):
-                with_a_sound_declaration(subject, case, lambda: law.check(subject, case))
-        except Violation:
-            if law.id not in _WITH_ONE_LAYOUT and subject.drops_out():
-                raise CannotRun(
-                    f"{name} has dropout on, which differs from layout to layout. Call .eval() on its module"
-                ) from None
-            raise
-
-    aim = AIMS[law.id.removeprefix("masked.")]
+def _bound(law: Law[Any], name: str, declaration: Declaration) -> Law[Any]:
+    aim = _aim(law.id)
     return replace(
         law,
-        case_type=case_type,
-        strategy=lambda _: strategies.cases(case_type, declaration, aim),
-        check=check,
+        case_type=CaseReader(aim.change_type, declaration),
+        strategy=lambda _: strategies.cases(declaration, aim),
+        check=in_the_engines_terms(name)(law.check),
     )
 
 
-def _snapshot(name: str, declaration: Declaration, case_type: type[Rows]) -> Snapshot:
-    def take(subject: MaskedSubject, case: Rows, features: frozenset[str]) -> Iterator[tuple[str, str]]:
-        with _in_the_engines_terms(name):
+def _snapshot(name: str, declaration: Declaration) -> Snapshot:
+    def take(subject: MaskedSubject, case: Case[Any], features: frozenset[str]) -> Iterator[tuple[str, str]]:
+        with in_the_engines_terms(name):
             yield from snapshot(subject, case)
 
-    described: Any = type("Rows", (case_type,), {"lines": lambda case: describe(case, declaration.laws)})
-    aim = strategies.Aim(strategies.anything)
-    return Snapshot(described, lambda _: strategies.cases(described, declaration, aim), take)
+    reader = CaseReader(aims.ANY_BATCH.change_type, declaration)
+    return Snapshot(reader, lambda _: strategies.cases(declaration, aims.ANY_BATCH), take)
 
 
-def target(declaration: Declaration, function: Callable[..., Any], name: str) -> Target:
+def target(
+    declaration: Declaration, function: Callable[..., Any], name: str, *, sizes_are_required: bool
+) -> Target:
     _require_callable_with(function, name, declaration.inputs)
-    case_type: Any = type("Rows", (Rows,), {"declaration": declaration})
     laws = [LAWS[f"masked.{law}"] for law in AIMS if law in declaration.laws]
     return Target(
         name,
-        [_bound(law, name, declaration, case_type) for law in laws],
+        [_bound(law, name, declaration) for law in laws],
         lambda backend: TensorFunction(function, declaration, device_of(backend)),
         backends_for(declaration.kernels),
-        _snapshot(name, declaration, case_type),
+        _snapshot(name, declaration),
         declaration.kernels,
+        shrink=partial(shrink, declaration),
+        large=LargeCases(
+            lambda law, random, small, limit: strategies.large_cases(declaration, _aim(law), random, limit),
+            required=sizes_are_required,
+        ),
+        may_be_its_own_subject=True,
     )

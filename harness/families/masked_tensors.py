@@ -1,119 +1,107 @@
-"""Turns a masked batch into tensors, calls a gate's function, and turns its results back into numbers."""
+"""Turns a masked batch into tensors, calls a gate's function, and turns its result into outputs."""
 
 import inspect
-import traceback
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
-import numpy as np
 import torch
-from hypothesis.errors import UnsatisfiedAssumption
-from torch.overrides import TorchFunctionMode
 
-from ...properties import Violation
+from ...properties.kit.finding import Misdeclared, Raised
+from ...properties.kit.inputs import Input
+from ...properties.kit.outputs import Outputs, leaves, value_of
 from ...properties.masked.declaration import Declaration
-from ...properties.masked.protocol import Answer, Array, Batch, CannotCheck, Precision, Raised, Weigh
-from ..core.engine.blame import is_for_want_of_something
+from ...properties.masked.protocol import Answer, Batch, Gather
 from ..core.engine.runner import seed_generators
-from ..core.errors import CannotRun, Unsupported
-from ..core.subjects import is_library
+from .calling import Calls
+from .rounding import OtherRounding, RandomDraws, generator_state
 
 OFFERED = ("mask", "total", "device")
 
 
-@contextmanager
-def _the_functions_own_errors() -> Iterator[None]:
-    try:
-        yield
-    except (CannotRun, Unsupported, UnsatisfiedAssumption, Violation):
-        raise
-    except Exception as error:
-        if is_for_want_of_something(error):
-            raise
-        frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
-        own = [f" (at {file}:{line})" for file, line in frames if file != __file__ and not is_library(file)]
-        raise Raised(error, own[-1] if own else "") from error
+def _tensor(given: Gather, dtype: torch.dtype, device: str | torch.device) -> torch.Tensor:
+    windows = torch.from_numpy(given.table).to(device, dtype).unfold(0, math.prod(given.shape), 1)
+    gathered = windows[torch.from_numpy(given.starts.reshape(-1)).to(device)]
+    return gathered.view((*given.starts.shape, *given.shape))
 
 
-def _outputs(name: str, returned: Any) -> Iterator[tuple[str, torch.Tensor]]:
-    """A tuple or a dict holds several outputs."""
-    if isinstance(returned, torch.Tensor):
-        yield name, torch.view_as_real(returned) if returned.is_complex() else returned
-    elif isinstance(returned, Mapping | tuple):
-        for key, item in returned.items() if isinstance(returned, Mapping) else enumerate(returned):
-            yield from _outputs(f"{name}[{key!r}]", item)
-    elif isinstance(returned, int | float | np.ndarray | np.number | np.bool_):
-        yield from _outputs(name, torch.from_numpy(np.array(returned)))
-    else:
-        what = "None" if returned is None else f"a {type(returned).__name__}"
-        raise CannotCheck(f"gave {what} as its {name}. Return a tensor, or a tuple or dict of tensors")
+def _dtype(declared: Input, batch: Batch) -> torch.dtype:
+    return {int: torch.int64, float: getattr(torch, batch.precision)}.get(declared.dtype, declared.dtype)
 
 
-def _array(tensor: torch.Tensor) -> Array:
-    flat = tensor.detach().reshape(-1)
-    return Array(tuple(tensor.shape), (flat.long() if flat.dtype == torch.bool else flat).tolist())
-
-
-class _DropoutWatch(TorchFunctionMode):
-    seen = False
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if "dropout" in getattr(func, "__name__", "") and kwargs.get("training") and kwargs.get("p"):
-            self.seen = True
-        return func(*args, **kwargs)
+def _outputs(found: dict[str, Any]) -> Outputs:
+    if not found:
+        raise Misdeclared("gave None as its result. Return a tensor, or a tuple or dict of tensors")
+    outputs = {}
+    for name, leaf in found.items():
+        try:
+            outputs[name] = value_of(leaf)
+        except TypeError as error:
+            raise Misdeclared(
+                f"gave {error} as its {name}. Return a tensor, or a tuple or dict of tensors"
+            ) from None
+    return outputs
 
 
 class TensorFunction:
     def __init__(self, function: Callable[..., Any], declaration: Declaration, device: str) -> None:
         self.declaration = declaration
-        self._function, self._device = function, device
+        self._function, self._device, self._calls = function, device, Calls()
         parameters = inspect.signature(function).parameters
         takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
         self._wanted = [name for name in OFFERED if name in parameters or (name == "mask" and takes_any)]
-        self._answered: tuple[Batch, Precision, Weigh] | None = None
 
-    def drops_out(self) -> bool:
-        """Whether dropout was on in the last call that gave an answer."""
-        with _DropoutWatch() as watch, suppress(Raised):
-            if self._answered:
-                self.call(*self._answered)
-        return watch.seen
-
-    def _tensor(self, array: Array, dtype: torch.dtype) -> torch.Tensor:
-        return torch.tensor(array.numbers, dtype=dtype, device=self._device).reshape(array.shape)
-
-    def call(self, batch: Batch, precision: Precision, weigh: Weigh) -> Answer:
-        dtypes = {int: torch.int64, float: getattr(torch, precision)}
-        inputs = {
-            name: self._tensor(array, dtypes[self.declaration.inputs[name].dtype])
-            for name, array in batch.inputs.items()
-        }
-        leaves = {name: inputs[name].requires_grad_() for name in self.declaration.grad}
-        mask = torch.tensor([line.mask for line in batch.layout], device=self._device)
-        offered = {"mask": mask, "total": batch.total, "device": self._device}
-        # The function gets copies, since a leaf could not be changed in place as a model's output can.
-        arguments = inputs | {name: leaf.clone() for name, leaf in leaves.items()}
-        seed_generators()
-        with _the_functions_own_errors():
-            returned = self._function(**arguments, **{name: offered[name] for name in self._wanted})
-        self._answered = (batch, precision, weigh)
-        outputs = dict(_outputs("result", returned))
-        arrays = {name: _array(tensor) for name, tensor in outputs.items()}
-        if leaves:
-            self._backward([tensor for tensor in outputs.values() if tensor.requires_grad], weigh)
-        return Answer(
-            arrays, {name: _array(leaf.grad) for name, leaf in leaves.items() if leaf.grad is not None}
+    def call(self, batch: Batch, *, seed: int = 0, rounding: int | None = None) -> Answer:
+        return self._call(
+            batch, seed, lambda mask: nullcontext() if rounding is None else OtherRounding(rounding, mask)
         )
 
-    def _backward(self, outputs: list[torch.Tensor], weigh: Weigh) -> None:
-        """An ignored output gets a gradient of exactly 0, even if it is NaN itself."""
-        terms = []
-        for index, output in enumerate(outputs):
-            shape = tuple(output.shape)
-            weights = torch.tensor(weigh(shape), dtype=torch.float64, device=output.device).reshape(shape)
-            terms.append((output * (weights * (index + 1))).sum())
-        if terms:
-            with _the_functions_own_errors():
-                sum(terms[1:], terms[0]).backward()
+    def random_draws(self, batch: Batch) -> list[object]:
+        seed_generators()
+        unmoved, watch = generator_state(self._device), RandomDraws(self._device)
+        with suppress(Raised):
+            self.call(batch)
+            if generator_state(self._device) != unmoved:
+                self._call(batch, 0, lambda mask: watch)
+        return watch.draws
+
+    def _call(
+        self, batch: Batch, seed: int, watching: Callable[[torch.Tensor], AbstractContextManager[Any]]
+    ) -> Answer:
+        declared = self.declaration.inputs
+        inputs = {
+            name: _tensor(given, _dtype(declared[name], batch), self._device)
+            for name, given in batch.inputs.items()
+        }
+        sources = {name: inputs[name].requires_grad_() for name in self.declaration.grad}
+        mask = torch.from_numpy(batch.grid.mask).to(self._device)
+        offered = {"mask": mask, "total": batch.total, "device": self._device}
+        # The function gets copies, since a leaf could not be changed in place as a model's output can.
+        arguments = inputs | {name: source.clone() for name, source in sources.items()}
+        seed_generators(seed)
+        watch = watching(mask)
+        with self._calls.to_the_target(), watch:
+            returned = self._function(**arguments, **{name: offered[name] for name in self._wanted})
+        found = dict(leaves(returned, "result"))
+        outputs = _outputs(found)
+        ends, weights = self._ends(batch, found) if sources else ([], [])
+        if ends:
+            with self._calls.to_the_target(runs_its_graph=True), watch:
+                torch.autograd.backward(ends, weights)
+        return Answer(
+            outputs, {name: value_of(each.grad) for name, each in sources.items() if each.grad is not None}
+        )
+
+    def _ends(self, batch: Batch, found: dict[str, Any]) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
+        """The outputs that send a gradient back, and its weights. What is ignored gets exactly 0."""
+        ends, weights = [], []
+        for leaf in found.values():
+            if isinstance(leaf, torch.Tensor) and leaf.requires_grad:
+                end = torch.view_as_real(leaf.resolve_conj()) if leaf.is_complex() else leaf
+                if given := batch.weigh(tuple(end.shape)) if end.numel() else None:
+                    ends.append(end)
+                    # Two outputs that cancel must not hide each other's gradient.
+                    scale = 1 + len(weights) % 7
+                    weights.append(_tensor(given._replace(table=scale * given.table), end.dtype, end.device))
+        return ends, weights

@@ -3,12 +3,12 @@
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any
 
 from hypothesis import strategies as st
 
-from ...properties import plain
-from ...properties.law import LAWS, Law
+from ...properties import LAWS, Law, plain
+from ...properties.kit.outputs import exact_text, plain_copy
 from ...properties.trace import trace
 from ..core.declarations import Snapshot, Target
 from ..core.errors import CannotRun
@@ -18,10 +18,9 @@ from .calling import backends_for, device_of, name_of, require_parameters, wante
 
 @dataclass(frozen=True)
 class Arguments:
-    """The case of a user's law. Each law has a subclass, which knows the names."""
+    """The case of a user's law."""
 
     values: dict[str, Any]
-    names: ClassVar[tuple[str, ...]] = ()
 
     def lines(self) -> list[str]:
         return [f"{name} = {value!r}" for name, value in self.values.items()]
@@ -29,11 +28,15 @@ class Arguments:
     def to_json(self) -> dict[str, Any]:
         return plain.named_to_json(self.values)
 
-    @classmethod
-    def from_json(cls, data: Any) -> Self:
-        if not isinstance(data, dict) or set(data) != set(cls.names):
-            raise ValueError(f"this law takes the arguments {', '.join(cls.names) or '(none)'}")
-        return cls({name: plain.from_json(data[name]) for name in cls.names})
+
+@dataclass(frozen=True)
+class ArgumentsReader:
+    names: tuple[str, ...]
+
+    def from_json(self, data: Any) -> Arguments:
+        if not isinstance(data, dict) or set(data) != set(self.names):
+            raise ValueError(f"this law takes the arguments {', '.join(self.names) or '(none)'}")
+        return Arguments({name: plain.from_json(data[name]) for name in self.names})
 
 
 def _require_valid(id: object, strategies: object, function: Callable[..., Any]) -> None:
@@ -60,20 +63,10 @@ def _require_a_verdict(function: Callable[..., Any], returned: object) -> None:
         raise CannotRun(f"{name_of(function)} returned a truth value, which breaks no law. Write assert")
 
 
-def _as_plain(value: Any) -> Any:
-    """Tensors as lists, also where a function gives several in a tuple or a dict."""
-    if isinstance(value, Mapping):
-        return {key: _as_plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        items = [_as_plain(item) for item in value]
-        return items if isinstance(value, list) else tuple(items)
-    return value.tolist() if hasattr(value, "tolist") else value
-
-
 def _as_text(value: Any) -> str | None:
     """Equal exactly when the values are. None for an object that has no such text."""
     try:
-        return plain.exact_text(_as_plain(value))
+        return exact_text(plain_copy(value))
     except (TypeError, RecursionError):
         return None
 
@@ -83,8 +76,8 @@ def target(
 ) -> Target:
     _require_valid(id, strategies, function)
     names, takes_device = tuple(strategies), "device" in wanted(function, device=None)
-    case_type: Any = type("Arguments", (Arguments,), {"names": names})
-    cases = st.tuples(*strategies.values()).map(lambda drawn: case_type(dict(zip(names, drawn, strict=True))))
+    reader = ArgumentsReader(names)
+    cases = st.tuples(*strategies.values()).map(lambda drawn: Arguments(dict(zip(names, drawn, strict=True))))
 
     def call(device: str, case: Arguments) -> object:
         returned = function(**{"device": device, **case.values} if takes_device else case.values)
@@ -113,6 +106,6 @@ def target(
             yield from seen
 
     sentence = (inspect.getdoc(getattr(function, "func", function)) or "").partition("\n")[0]
-    law = Law(id, sentence, case_type, lambda scope: cases, check, frozenset(), kernels, 1.0, ())
-    snapshot = Snapshot(case_type, law.strategy, values_seen)
+    law = Law(id, sentence, reader, lambda scope: cases, check, frozenset(), kernels, 1.0, ())
+    snapshot = Snapshot(reader, law.strategy, values_seen)
     return Target(name, [law], device_of, backends_for(kernels), snapshot, kernels, aimed=False)

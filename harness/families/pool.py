@@ -1,28 +1,28 @@
 """`gate.pool`: a class whose members come and go, as a target with the three pool laws."""
 
 import inspect
+import sys
 from collections.abc import Callable, Iterable, Mapping, Set
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from hypothesis.errors import UnsatisfiedAssumption
 from hypothesis.strategies import SearchStrategy
 
-from ...properties import LAWS, Violation
-from ...properties.pool.cases import PoolHistory, Shape, describe
-from ...properties.pool.laws import snapshot
-from ...properties.pool.protocol import Member, Raised
+from ...properties import LAWS
+from ...properties.kit.comparing import Tolerance
+from ...properties.kit.outputs import Outputs, outputs_of
+from ...properties.pool.cases import Declaration
+from ...properties.pool.laws import run_part, snapshot
+from ...properties.pool.protocol import Member
 from ...properties.pool.shrinking import shrink
-from ...properties.pool.strategies import histories
-from ...properties.pool.views import copy_of
+from ...properties.pool.strategies import histories, large_histories
 from ...reference.pool.projection import Operation
-from ..core.declarations import Snapshot, Target
-from ..core.engine.blame import Blame
+from ..core.declarations import LargeCases, Snapshot, Target
 from ..core.engine.runner import seed_generators
-from ..core.errors import CannotRun, Unsupported
-from ..core.loading.importing import current_finder
-from .calling import backends_for, device_of, require_parameters, wanted
+from ..core.errors import CannotRun
+from .calling import Calls, backends_for, device_of, in_the_engines_terms, require_parameters, wanted
 
 _REQUIRED = {"join": ("member",), "leave": ("member",), "step": ("members",)}
 _OPTIONAL = {"pause": ("member",), "vacant": (), "free": ()}
@@ -31,86 +31,67 @@ _OPTIONAL = {"pause": ("member",), "vacant": (), "free": ()}
 class _Pool:
     """One of the user's pools. What it returns is checked, and copied before it can change."""
 
-    def __init__(self, pool: Any) -> None:
-        self._pool, self._name = pool, type(pool).__name__
+    def __init__(self, pool: Any, calls: Calls, watch: AbstractContextManager[Any]) -> None:
+        self._pool, self._name, self._calls, self._watch = pool, type(pool).__name__, calls, watch
 
-    def apply(self, operation: Operation, members: list[Member]) -> list[Any]:
-        try:
-            if operation.kind == "step":
-                return self._views(self._pool.step(list(members)), len(members))
-            getattr(self._pool, operation.kind)(members[0])
-            return []
-        except (CannotRun, Unsupported, UnsatisfiedAssumption, Violation):
-            raise
-        except Exception as error:
-            error.add_note(describe(operation))
-            raise Raised(error) from None
-
-    def _views(self, returned: Any, count: int) -> list[Any]:
-        remedy = "Return a list with one view for each member that it was given, in their order"
-        views = self._entries("step", returned, remedy)
-        if len(views) != count:
-            raise CannotRun(f"{self._name}.step() returned {len(views)} views for {count} members. {remedy}")
+    def apply(self, operation: Operation, members: list[Member]) -> list[Outputs]:
+        with self._calls.to_the_target(), self._watch:
+            if operation.kind != "step":
+                getattr(self._pool, operation.kind)(members[0])
+                return []
+            remedy = "Return a list with one view for each member that it was given, in their order"
+            views = self._entries("step", self._pool.step(list(members)), remedy)
+        if len(views) != len(members):
+            raise CannotRun(
+                f"{self._name}.step() returned {len(views)} views for {len(members)} members. {remedy}"
+            )
         return views
 
-    def vacant(self) -> list[Any]:
+    def vacant(self) -> list[Outputs]:
         return self._entries("vacant", self._pool.vacant(), "Return a list of what each vacant slot holds")
 
-    def free(self) -> Any:
-        room = self._copy("free", self._pool.free())
-        if room is None:
+    def free(self) -> Outputs:
+        if not (room := self._copy("free", self._pool.free())):
             raise CannotRun(f"{self._name}.free() returned None. Return how much room is left")
         return room
 
-    def _entries(self, method: str, returned: Any, remedy: str) -> list[Any]:
+    def _entries(self, method: str, returned: Any, remedy: str) -> list[Outputs]:
         ordered = isinstance(returned, Iterable) and not isinstance(returned, str | bytes | Mapping | Set)
         if not ordered or getattr(returned, "ndim", 1) == 0:
             what = "None" if returned is None else f"one {type(returned).__name__}"
             raise CannotRun(f"{self._name}.{method}() returned {what}. {remedy}")
         return [self._copy(method, entry) for entry in returned]
 
-    def _copy(self, method: str, value: Any) -> Any:
+    def _copy(self, method: str, value: Any) -> Outputs:
         try:
-            return copy_of(value)
+            return outputs_of(value, {"step": "view", "vacant": "slot", "free": "free()"}[method])
         except (TypeError, RecursionError) as error:
             what = error if isinstance(error, TypeError) else "a value that holds itself"
             raise CannotRun(
                 f"{self._name}.{method}() returned {what}, which cannot be compared. Return plain data "
-                "(numbers, strings, bytes, lists, tuples, sets and dicts) or tensors"
+                "(numbers, strings, bytes, lists, tuples, sets and dicts), dataclasses or tensors"
             ) from None
 
 
 class _Subject:
-    def __init__(self, make: Callable[..., Any], features: frozenset[str], rtol: float, backend: str) -> None:
-        self.features, self.rtol = features, rtol
+    def __init__(
+        self, make: Callable[..., Any], declaration: Declaration, features: frozenset[str], backend: str
+    ) -> None:
+        self.declaration, self.features, self._calls = declaration, features, Calls()
         self._make = partial(make, **wanted(make, device=device_of(backend)))
-        self._finder = current_finder()
-        self._blame = Blame(self._finder.owns if self._finder else lambda path: False)
         self.new_pool()  # A pool that cannot be made is an error, or unsupported, before any case is drawn.
 
-    def new_pool(self) -> _Pool:
+    @property
+    def can_round_otherwise(self) -> bool:
+        return "torch" in sys.modules
+
+    def new_pool(self, rounding: int | None = None) -> _Pool:
         seed_generators()  # Weights that a constructor draws at random are then the same alone and together.
-        return _Pool(self._make())
+        if rounding is None:
+            return _Pool(self._make(), self._calls, nullcontext())
+        from .rounding import OtherRounding  # It imports torch, which other pools do not need.
 
-    def refusal(self, raised: Raised) -> str:
-        failure = self._blame.failure(raised.error)
-        if failure.kind != "exception":
-            raise raised.error  # A failed `assert` of the gate's breaks the law, alone or not.
-        return failure.actual
-
-    def finding(self, raised: Raised) -> Exception:
-        error = raised.error
-        try:
-            self._blame.failure(error)
-        except CannotRun as mistake:
-            # A gate that holds all of its code is its own subject.
-            if self._finder is None or any(self._finder.loaded_files()) or isinstance(error, ImportError):
-                raise
-            return Violation(error.__notes__[-1], expected="an answer, as alone", actual=str(mistake))
-        return error
-
-    def misdeclared(self, problem: str) -> Exception:
-        return CannotRun(problem)
+        return _Pool(self._make(), self._calls, OtherRounding(rounding))
 
 
 @dataclass(frozen=True)
@@ -121,6 +102,7 @@ class Settings:
     slots: int
     idle: bool
     rtol: float
+    bitwise: bool
     kernels: bool
 
     def __post_init__(self) -> None:
@@ -168,18 +150,29 @@ def _methods_of(given: Any) -> frozenset[str]:
 
 def target(settings: Settings, given: Any, name: str) -> Target:
     methods = _methods_of(given)
-    shape = Shape(dict(settings.options), settings.slots, settings.idle, pauses="pause" in methods)
-    case_type: Any = type("PoolHistory", (PoolHistory,), {"shape": shape})
-    strategy = partial(histories, case_type)
+    tolerance = Tolerance(settings.rtol, exact=settings.bitwise)
+    declaration = Declaration(
+        dict(settings.options), settings.slots, settings.idle, "pause" in methods, tolerance
+    )
+    strategy = partial(histories, declaration)
     laws = [
-        replace(law, case_type=case_type, strategy=strategy) for law in LAWS.values() if law.part == "pool"
+        replace(law, case_type=declaration, strategy=strategy, check=in_the_engines_terms(name)(law.check))
+        for law in LAWS.values()
+        if law.part == "pool"
     ]
     return Target(
         name,
         laws,
-        partial(_Subject, given, methods & {"vacant", "free"}, settings.rtol),
+        partial(_Subject, given, declaration, methods & {"vacant", "free"}),
         backends_for(settings.kernels),
-        Snapshot(case_type, strategy, snapshot),
+        Snapshot(declaration, strategy, snapshot),
         settings.kernels,
-        shrink=shrink,
+        shrink=partial(shrink, declaration),
+        large=LargeCases(
+            lambda law, random, small, limit: large_histories(
+                declaration, random, small, apart=law == "pool.member-alone"
+            )
+        ),
+        run_part=run_part,
+        may_be_its_own_subject=True,
     )

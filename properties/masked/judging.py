@@ -1,184 +1,222 @@
-"""The verdict on one case: the same results from two arrangements, or no gradient under the mask."""
+"""The verdict on one case: the same outputs from two arrangements, or no gradient under the mask."""
 
-import math
-from collections.abc import Callable
-from contextlib import suppress
-from random import Random
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
 
-from hypothesis import reject
+import numpy as np
 
-from ...reference.masked.layout import Layout, active_places
-from ..expect import Violation
+from ..kit.comparing import Gap, Tolerance, Unlike, beyond_rounding, difference, leak_of
+from ..kit.finding import Broken, Finding, Way
+from ..kit.outputs import Array, as_array
 from ..trace import trace
-from . import display
+from . import diagnosis, display
+from .arrangements import NOTHING, Arrangement
 from .cases import Rows
-from .comparing import Gap, Numbers, Pair, beyond_rounding, gaps_over
-from .protocol import CannotCheck, MaskedSubject, Precision, Raised
-from .running import Arrangement, Run, batches_of, gradient_name, gradient_of, precisions, run
+from .declaration import gradient_name
+from .protocol import MaskedSubject
+from .refusals import judge_exception, judge_nan
+from .running import Run, Trial, whole_gradient
+
+_REDRAWS_TO_WEIGH_A_LEAK = 4
+_DRAWS_BY_POSITION = (
+    "draws random numbers by position, as dropout does, and those differ from layout to layout. Call .eval() "
+    "on its module, or skip this law"
+)
+
+Pairs = dict[str, tuple[Any, Any]]
+"""The expected and the actual value of each output."""
+Pairing = Callable[[Trial, Sequence[Run]], Pairs]
 
 
-class _Finding(NamedTuple):
-    violation: Violation
-    by_a_number: bool
-    """As against an exception, a NaN or an infinity."""
+def trial_in_a_precision_that_it_takes(
+    subject: MaskedSubject, rows: Rows, sides: Sequence[Arrangement]
+) -> Trial:
+    """float32, unless the function takes only float64, as a layer with such weights does."""
+    usual = Trial(subject, rows, "float32")
+    if not _may_get_float64(subject) or _takes_its_precision(usual, sides):
+        return usual
+    precise = Trial(subject, rows, "float64")
+    return precise if _takes_its_precision(precise, sides) else usual
 
 
-def not_compared(reason: str) -> None:
-    trace.hollow = reason
-    trace.mark(f"not compared: {reason}")
+def _may_get_float64(subject: MaskedSubject) -> bool:
+    dtypes = {each.dtype for each in subject.declaration.inputs.values()}
+    return dtypes - {int} == {float} and not subject.declaration.kernels
 
 
-def _numbers(done: Run) -> Numbers:
-    return {name: quantity.numbers for name, quantity in done.quantities.items()}
+def _takes_its_precision(trial: Trial, sides: Sequence[Arrangement]) -> bool:
+    raised = [trial.run(side).raised for side in sides]
+    if any(each is None or each.failed_check for each in raised):
+        return True
+    others, shortest = trial.with_rows(trial.rows.redrawn(0)), trial.declaration.min_tokens
+    return any(others.answers_unpadded(shortest + extra, count) for extra, count in ((3, 4), (0, 1), (15, 2)))
 
 
-def _shapes(done: Run) -> str:
-    shapes = ((name, sorted(map(list, each.shapes))) for name, each in sorted(done.quantities.items()))
-    return ", ".join(f"{name} of shape {' and '.join(map(str, own))}" for name, own in shapes)
+def _both_sides(trial: Trial, runs: Sequence[Run]) -> Pairs:
+    expected, actual = runs
+    names = dict.fromkeys([*expected.outputs, *actual.outputs])
+    if expected.misshapen or actual.misshapen:
+        unread = {*expected.misshapen, *actual.misshapen, *map(gradient_name, trial.declaration.grad)}
+        names = [name for name in names if name not in unread]
+    return {name: (expected.outputs.get(name), actual.outputs.get(name)) for name in names}
 
 
-def run_plain(subject: MaskedSubject, case: Rows, plain: Arrangement, exact: bool) -> tuple[Run, Precision]:
-    """Raises the float32 error if the function takes the batch in no precision."""
-    errors = {}
-    for precision in precisions(subject.declaration, exact):
-        try:
-            return run(subject, case, plain, precision), precision
-        except Raised as error:
-            errors[precision] = error
-    raise errors["float32"]
+def _gradients_under_the_mask(trial: Trial, runs: Sequence[Run]) -> Pairs:
+    """Each whole gradient as it should be, with zeros under the mask, and as it is."""
+    (batch,), (answer,), pairs = runs[0].batches, runs[0].answers, {}
+    # An idle row's own output may be NaN or infinite. That output is ignored, and so is what it sends back.
+    ignored = np.zeros(len(batch.grid.rows), bool)
+    has_rows = trial.declaration.output != "scalar" and not runs[0].misshapen
+    for array in filter(None, map(as_array, answer.outputs.values() if has_rows else ())):
+        for line in np.flatnonzero(batch.grid.rows == NOTHING):
+            ignored[line] |= not np.isfinite(array.values[line]).all()
+    for name in trial.declaration.grad:
+        # At a singular point, such as the deviation of equal values, NaN times the mask's 0 gets everywhere.
+        active = runs[0].outputs.get(gradient_name(name))
+        if active is not None and np.isfinite(active.values).all():
+            gradient = whole_gradient(name, batch, answer)
+            masked = ~batch.grid.takes_part(trial.declaration.kinds[name])
+            masked[ignored] = False
+            expected = gradient.values.copy()
+            expected[masked] = 0
+            pairs[gradient_name(name)] = (Array(expected, gradient.dtype), gradient)
+    return pairs
 
 
-def _run_or_refuse(
-    subject: MaskedSubject, case: Rows, plain: Arrangement, exact: bool
-) -> tuple[Run, Precision]:
-    trace.mark("a row of over 16 tokens", max(case.lengths) > 16)
-    trace.mark("over 8 rows", len(case.lengths) > 8)
-    try:
-        return run_plain(subject, case, plain, exact)
-    except Raised as error:
-        trace.hollow = f"the plain batch raised {error}"
-        reject()
+class _Comparison:
+    """Of runs that all gave an answer."""
+
+    def __init__(self, trial: Trial, sides: Sequence[Arrangement], pairing: Pairing, exact: bool) -> None:
+        self._trial, self._sides, self._pairing = trial, sides, pairing
+        self._runs = [trial.run(side) for side in sides]
+        self._tolerance = Tolerance(trial.declaration.rtol, exact)
+        self._pairs = pairing(trial, self._runs)
+
+    def findings(self) -> list[Finding]:
+        trial, runs, settled = self._trial, self._runs, trace.brief.settled
+        trace.outputs = set(self._pairs)
+        grids = [grid for side in self._sides for grid in side.parts]
+        trace.sizes = {"tokens": max(g.shape[1] for g in grids), "rows": max(g.shape[0] for g in grids)}
+        differences = {
+            name: found
+            for name, pair in self._pairs.items()
+            if name not in settled and (found := difference(*pair, self._tolerance))
+        }
+        unsteady = diagnosis.unsteady_outputs(trial, runs[0]) if differences else set[str]()
+        findings = self._wrong_values({n: d for n, d in differences.items() if isinstance(d, Gap)}, unsteady)
+        findings += self._wrong_forms({n: d for n, d in differences.items() if isinstance(d, Unlike)})
+        for name in runs[0].outputs:
+            if name not in {*settled, *(finding.output for finding in findings)} and runs[0].has_nan(name):
+                findings += judge_nan(trial, runs, name)
+        return findings
+
+    def _wrong_forms(self, unlike: dict[str, Unlike]) -> list[Finding]:
+        findings = {
+            name: display.unlike(self._trial, self._runs, name, found) for name, found in unlike.items()
+        }
+        for done in self._runs:
+            for name in done.misshapen.keys() - trace.brief.settled:
+                findings[name] = display.misshapen(self._trial, self._runs, done, name)
+        for name, finding in findings.items():
+            if finding.way is Way.SHAPE:
+                diagnosis.require_declared_output(self._trial, self._runs, name)
+        return list(findings.values())
+
+    def _wrong_values(self, gaps: dict[str, Gap], unsteady: set[str]) -> list[Finding]:
+        may_round = gaps
+        if self._tolerance.exact:
+            # Atomic sums move the last bits of one and the same batch.
+            names = () if self._trial.declaration.bitwise else gaps.keys() & unsteady
+            may_round = {name: Gap(*self._pairs[name], Tolerance(self._tolerance.rtol)) for name in names}
+        left = beyond_rounding(may_round, self._with_other_rounding)
+        trace.mark("a gap that rounding explains", len(left) < len(may_round))
+        gaps = {
+            name: left.get(name, gap) for name, gap in gaps.items() if name in left or name not in may_round
+        }
+        if not gaps:
+            return []
+        has_two_layouts = not self._sides[0].has_the_grids_of(self._sides[-1])
+        random = diagnosis.random_outputs(self._trial, self._runs) if has_two_layouts else ()
+        leaks = self._leaks(gaps) if trace.brief.weighs_leaks else {}
+        return [
+            replace(
+                display.wrong_value(self._trial, self._runs, name, gap, self._tolerance.exact),
+                leak=leaks.get(name, 0.0),
+                marginal=gap.marginal,
+                doubt=_DRAWS_BY_POSITION if name in random else "",
+            )
+            for name, gap in gaps.items()
+        ]
+
+    def _with_other_rounding(self, round: int, names: Iterable[str]) -> Iterator[tuple[str, int, Any]]:
+        for side, done in enumerate(self._trial.run_with_other_rounding(self._sides, round)):
+            if done is None or done.raised:
+                continue
+            if len(self._sides) == 1:
+                pairs = self._pairing(self._trial, [done])
+                yield from ((name, 1, pairs[name][1]) for name in names if name in pairs)
+            else:
+                yield from ((name, side, done.outputs.get(name)) for name in names)
+
+    def _leaks(self, names: Iterable[str]) -> dict[str, float]:
+        """With other values too, since one case's result or gap may be near zero by chance."""
+        samples = [self._pairs]
+        for round in range(_REDRAWS_TO_WEIGH_A_LEAK):
+            other = self._trial.with_rows(self._trial.rows.redrawn(round))
+            runs = [done for side in self._sides if (done := other.run_again(side)) and not done.raised]
+            samples += [self._pairing(other, runs)] if len(runs) == len(self._sides) else []
+        tolerance = Tolerance(self._tolerance.rtol)
+        found = {n: [difference(*pairs[n], tolerance) for pairs in samples if n in pairs] for n in names}
+        return {name: leak_of(gap for gap in own if isinstance(gap, Gap)) for name, own in found.items()}
 
 
-def _repeats_exactly(subject: MaskedSubject, first: Run, again: Callable[[], Run]) -> bool:
-    """Results that move by themselves would pass for a fault, or for rounding that explains any fault."""
-    with suppress(Raised):
-        second = again()
-        pair = Pair(_numbers(first), _numbers(second))
-        if _shapes(first) == _shapes(second) and not gaps_over(pair, subject.declaration.rtol):
-            return not gaps_over(pair, 0.0)
-    raise CannotCheck(
-        "gave different results for the same batch, so no two batches can be compared. Build its state "
-        "afresh in each call, and seed any generator of its own"
-    )
+def _findings(trial: Trial, sides: Sequence[Arrangement], pairing: Pairing, exact: bool) -> list[Finding]:
+    runs = [trial.run(side) for side in sides]
+    if not any(done.raised for done in runs):
+        return _Comparison(trial, sides, pairing, exact).findings()
+    if not runs[0].raised:
+        diagnosis.unsteady_outputs(trial, runs[0])
+    return judge_exception(trial, runs)
 
 
-def _unexplained(subject: MaskedSubject, pair: Pair, nudged: Callable[[Random], Pair]) -> list[Gap]:
-    wide = gaps_over(pair, subject.declaration.rtol)
-    left = beyond_rounding(wide, pair, nudged)
-    trace.mark("a gap that rounding explains", bool(wide) and not left)
-    return left
+def _judge(
+    subject: MaskedSubject, rows: Rows, sides: Sequence[Arrangement], pairing: Pairing, exact: bool
+) -> Trial:
+    """Sums in another order are compared in float64, where that runs and gives no NaN."""
+    trace.mark("a row of over 16 tokens", max(rows.lengths) > 16)
+    trace.mark("over 8 rows", len(rows.lengths) > 8)
+    trial, findings = Trial(subject, rows, "float64"), None
+    if not exact and _may_get_float64(subject) and not any(trial.run(side).raised for side in sides):
+        findings = _findings(trial, sides, pairing, exact)
+    # Code that was written for float32 may fail in float64 on a path that only one batch takes.
+    if findings is None or any(finding.way is Way.NAN for finding in findings):
+        trace.refusals.clear()
+        trial = trial_in_a_precision_that_it_takes(subject, rows, sides)
+        findings = _findings(trial, sides, pairing, exact)
+    if findings:
+        diagnosis.require_declared_inputs(trial)
+        raise Broken(findings)
+    return trial
 
 
-def _compare(
-    subject: MaskedSubject,
-    case: Rows,
-    sides: tuple[Arrangement, Arrangement],
-    first: Run,
-    precision: Precision,
-    exact: bool,
-) -> _Finding | None:
-    plain, other = sides
-    declaration = subject.declaration
-    try:
-        second = run(subject, case, other, precision)
-    except Raised as error:
-        _repeats_exactly(subject, first, lambda: run(subject, case, plain, precision))
-        failed = Run(batches_of(declaration, case, other), [], {})
-        detail = display.side_by_side(declaration, [(plain, first), (other, failed)])
-        what = "the first batch gives a result, and the other an exception"
-        return _Finding(Violation(what, expected="a result", actual=str(error), detail=detail), False)
-
-    alike = _shapes(first) == _shapes(second)
-    pair = Pair(_numbers(first), _numbers(second))
-    gaps = gaps_over(pair, 0.0 if exact else declaration.rtol) if alike else []
-    if alike and not gaps:
-        return None
-    steady = _repeats_exactly(subject, first, lambda: run(subject, case, plain, precision))
-    shown = [(plain, first), (other, second)]
-    if not alike:
-        detail = display.side_by_side(declaration, shown)
-        what = "the results differ in shape"
-        return _Finding(Violation(what, expected=_shapes(first), actual=_shapes(second), detail=detail), True)
-
-    def nudged(random: Random) -> Pair:
-        return Pair(*(_numbers(run(subject, case, side, precision, random)) for side in sides))
-
-    if not (exact and steady) and not (gaps := _unexplained(subject, pair, nudged)):
-        return None
-    return _Finding(display.difference(declaration, shown, pair, gaps[0]), math.isfinite(gaps[0].size))
-
-
-def expect_same(subject: MaskedSubject, case: Rows, plain: Arrangement, other: Arrangement) -> None:
+def expect_same(subject: MaskedSubject, rows: Rows, plain: Arrangement, other: Arrangement) -> None:
     """Sums in another order round in another way, so only batches with one and the same mask are exact."""
-    same_mask = list(plain.parts) == list(other.parts)
+    declaration, same_mask = subject.declaration, plain.has_the_grids_of(other)
     if same_mask and not other.refill:
         trace.hollow = "the case lays its rows out in only one way"
         return
-    exact = same_mask and subject.declaration.exact
-    first, precision = _run_or_refuse(subject, case, plain, exact)
-    finding = _compare(subject, case, (plain, other), first, precision, exact)
-    if finding and not finding.by_a_number and precision == "float64":
-        # Code that was written for float32 may fail in float64 on a path that only the other batch takes.
-        with suppress(Raised):
-            first = run(subject, case, plain, "float32")
-            finding = _compare(subject, case, (plain, other), first, "float32", exact)
-    if finding:
-        raise finding.violation
-    if all(map(math.isnan, first.results)):
-        not_compared("the plain batch's results were all NaN" if first.results else "the result was empty")
+    exact = declaration.bitwise or (same_mask and declaration.exact)
+    outputs = _judge(subject, rows, (plain, other), _both_sides, exact).run(plain).outputs
+    if outputs and not any(isinstance(value, Array) and value.values.size for value in outputs.values()):
+        trace.hollow = "the result held no number"
 
 
-def _ignored_places(subject: MaskedSubject, done: Run, count: int) -> set[int]:
-    """Idle rows whose own output is NaN or infinite. That output is ignored, and so is what it sends back."""
-    layout, places = done.batches[0].layout, set()
-    for output in done.answers[0].outputs.values() if subject.declaration.output != "scalar" else ():
-        given, size = len(output.numbers) // len(layout), count // len(layout)
-        for position, line in enumerate(layout):
-            own = output.numbers[position * given : (position + 1) * given]
-            if line.row is None and not all(map(math.isfinite, own)):
-                places.update(range(position * size, (position + 1) * size))
-    return places
-
-
-def _gradients(subject: MaskedSubject, done: Run) -> Pair:
-    """Each whole gradient as it should be, with zeros under the mask, and as it is."""
-    pair, (batch,), (answer,) = Pair({}, {}), done.batches, done.answers
-    for name in subject.declaration.grad:
-        declared, numbers = subject.declaration.inputs[name], gradient_of(name, batch, answer).numbers
-        free = _ignored_places(subject, done, len(numbers))
-        free = free.union(*active_places(batch.layout, declared.size, declared.per_token).values())
-        pair.expected[gradient_name(name)] = [n if place in free else 0.0 for place, n in enumerate(numbers)]
-        pair.actual[gradient_name(name)] = numbers
-    return pair
-
-
-def expect_no_gradient(subject: MaskedSubject, case: Rows, layout: Layout) -> None:
-    declaration, plain = subject.declaration, Arrangement("the batch", [layout])
-    done, precision = _run_or_refuse(subject, case, plain, declaration.exact)
-    # At a singular point, such as the deviation of equal values, NaN times the mask's 0 gets everywhere.
-    active = [number for name in declaration.grad for number in done.quantities[gradient_name(name)].numbers]
-    if not all(map(math.isfinite, active)) or all(map(math.isnan, done.results)):
-        not_compared("an active token's gradient, or every result, was NaN or infinite")
-        return
-
-    def nudged(random: Random) -> Pair:
-        return _gradients(subject, run(subject, case, plain, precision, random))
-
-    pair = _gradients(subject, done)
-    if gaps := gaps_over(pair, 0.0) if declaration.exact else _unexplained(subject, pair, nudged):
-        raise display.stray_gradient(declaration, (plain, done), pair, gaps[0])
-    for name in declaration.grad:
+def expect_no_gradient(subject: MaskedSubject, rows: Rows, side: Arrangement) -> None:
+    declaration = subject.declaration
+    done = _judge(subject, rows, (side,), _gradients_under_the_mask, declaration.exact).run(side)
+    for name in () if done.raised else declaration.grad:
         if name not in done.answers[0].gradients:
             trace.hollow = f"no gradient reaches {name} at all. Take it out of grad=, or do not detach it"
+        elif gradient_name(name) not in trace.outputs:
+            trace.not_compared("an active token's gradient was NaN or infinite")

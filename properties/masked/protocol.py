@@ -1,9 +1,12 @@
-"""What passes between the laws and a function of a padded batch. All of it is plain numbers."""
+"""What passes between the laws and a function of a padded batch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Literal, NamedTuple, Protocol
 
-from ...reference.masked.layout import Layout
+import numpy as np
+
+from ..kit.outputs import Array, Outputs
+from .arrangements import Grid
 from .declaration import Declaration
 
 Precision = Literal["float32", "float64"]
@@ -17,47 +20,41 @@ class Total(NamedTuple):
     parts: int
 
 
-class Array(NamedTuple):
+class Gather(NamedTuple):
+    """A [*starts.shape, *shape] tensor. Each place holds the numbers of `table` from its start on."""
+
+    table: np.ndarray
+    starts: np.ndarray
     shape: tuple[int, ...]
-    numbers: Sequence[float]
 
 
 class Batch(NamedTuple):
-    layout: Layout
-    inputs: dict[str, Array]
+    grid: Grid
+    inputs: dict[str, Gather]
     total: Total
+    precision: Precision
+    """Of the inputs that were declared as `float`."""
+    weigh: Callable[[tuple[int, ...]], Gather | None]
+    """From an output's shape, the gradient that comes back to it. None for a shape that was not declared."""
 
 
 class Answer(NamedTuple):
-    outputs: dict[str, Array]
+    outputs: Outputs
     gradients: dict[str, Array]
     """By input. One that no gradient reached is left out."""
-
-
-Weigh = Callable[[tuple[int, ...]], Sequence[float]]
-"""From an output's shape, the weight of each of its numbers. It is 0 for those that are ignored."""
-
-
-class Raised(Exception):
-    """The function, or its backward pass, raised. The message says what and where."""
-
-    def __init__(self, error: Exception, place: str) -> None:
-        self.kind = type(error).__name__
-        first_line = str(error).strip().partition("\n")[0][:300]
-        super().__init__(f"{self.kind}: {first_line}{place}")
-
-
-class CannotCheck(Exception):
-    """The function is not what its declaration says. The message goes on from the target's name."""
-
-
-class NothingToCheck(Exception):
-    """The declaration leaves a law nothing to try."""
 
 
 class MaskedSubject(Protocol):
     declaration: Declaration
 
-    def call(self, batch: Batch, precision: Precision, weigh: Weigh) -> Answer:
-        """Raises `Raised` if the function does."""
+    def call(self, batch: Batch, *, seed: int = 0, rounding: int | None = None) -> Answer:
+        """Raises `Raised` if the function does.
+
+        `seed` is for the random generators. With `rounding`, which is a seed too, each operator rounds in
+        another way.
+        """
+        ...
+
+    def random_draws(self, batch: Batch) -> list[object]:
+        """Tells apart two calls that take numbers of other shapes from torch's generator."""
         ...

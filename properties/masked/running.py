@@ -1,150 +1,145 @@
-"""Calls a function on one arrangement of a case, and reads back what takes part."""
+"""Calls a function on arrangements of some rows, and reads back what takes part."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
-from random import Random
-from typing import NamedTuple
+from typing import Any
 
-from ...reference.masked.layout import Layout, active_places, fill_rows, fill_tokens
+import numpy as np
+from hypothesis.errors import UnsatisfiedAssumption
+
+from ..kit.finding import Raised
+from ..kit.outputs import Array, Outputs, as_array, show
 from ..trace import trace
-from .cases import Rows, Values
-from .declaration import Declaration, Input
-from .protocol import Answer, Array, Batch, MaskedSubject, Precision, Total
-from .shapes import own_shape
-
-FLOAT32_UNIT = 2.0**-23
-# They differ, since the plain sum of a softmax or of whitened values has no gradient at all.
-_WEIGHTS = (1.0, 2.0, 0.5, 1.5, 3.0, 0.25, 2.5)
-
-
-class Arrangement(NamedTuple):
-    """One way to give a case's rows to the function: as one batch, or as several."""
-
-    title: str
-    parts: Sequence[Layout]
-    refill: Values | None = None
+from .arrangements import Arrangement, lay_out
+from .batches import Batches, own_shape
+from .cases import Rows
+from .declaration import OUTPUTS, gradient_name
+from .protocol import Answer, Batch, MaskedSubject, Precision
 
 
 @dataclass
-class Quantity:
-    """An output or a gradient, without its masked places and idle rows."""
+class Run:
+    """Of one arrangement."""
 
-    kind: str
-    """Whether it is per "token", per "row" or a "scalar"."""
-    shapes: set[tuple[int, ...]] = field(default_factory=set)
-    """Its shape after the batch's own dimensions, in each part."""
-    by_row: dict[int, Sequence[float]] = field(default_factory=dict)
-    """A scalar is summed over the parts, and stands as row 0."""
-
-    @property
-    def numbers(self) -> list[float]:
-        return [number for row in sorted(self.by_row) for number in self.by_row[row]]
-
-    def add(self, array: Array, layout: Layout) -> None:
-        shape = own_shape(self.kind, array.shape, layout)
-        self.shapes.add(shape)
-        if self.kind != "scalar":
-            for row, places in active_places(layout, math.prod(shape), self.kind == "token").items():
-                self.by_row[row] = [array.numbers[place] for place in places]
-        elif self.by_row:
-            self.by_row[0] = [a + b for a, b in zip(self.by_row[0], array.numbers, strict=False)]
-        else:
-            self.by_row[0] = array.numbers
-
-
-Quantities = dict[str, Quantity]
-
-
-class Run(NamedTuple):
+    arrangement: Arrangement
     batches: list[Batch]
-    answers: list[Answer]
-    quantities: Quantities
+    answers: list[Answer] = field(default_factory=list)
+    """For each batch, up to one that raised."""
+    raised: Raised | None = None
+    outputs: Outputs = field(default_factory=dict)
+    """Gradients too: [tokens, ...] or [rows, ...] in the case's order, or a scalar's sum over the parts."""
+    misshapen: dict[str, str] = field(default_factory=dict)
+    """The outputs that could not be read back, and what they were."""
 
-    @property
-    def results(self) -> list[float]:
-        """The numbers of every output that take part."""
-        return [number for name in self.answers[0].outputs for number in self.quantities[name].numbers]
+    def has_nan(self, output: str) -> bool:
+        value = self.outputs.get(output)
+        return isinstance(value, Array) and value.values.size > 0 and bool(np.isnan(value.values.min()))
 
 
-def gradient_name(name: str) -> str:
-    return f"gradient of {name}"
-
-
-def gradient_of(name: str, batch: Batch, answer: Answer) -> Array:
+def whole_gradient(name: str, batch: Batch, answer: Answer) -> Array:
     given = batch.inputs[name]
-    return answer.gradients.get(name) or Array(given.shape, [0.0] * len(given.numbers))
+    zeros = np.broadcast_to(np.float32(0), (*given.starts.shape, *given.shape))
+    return answer.gradients.get(name) or Array(zeros, "float32")
 
 
-def _nudge(random: Random) -> float:
-    """Its size varies, so that two equal values come apart."""
-    return FLOAT32_UNIT * random.choice((-1, 1)) * random.uniform(0.5, 1.5)
+def _read_back(kind: str, parts: Sequence[Any], arrangement: Arrangement) -> Any:
+    """None if the parts are not of one kind and shape."""
+    arrays = [array for array in map(as_array, parts) if array is not None]
+    if len(arrays) < len(parts):
+        return parts[0] if all(part == parts[0] for part in parts) else None
+    shapes = {
+        own_shape(kind, a.values.shape, grid) for a, grid in zip(arrays, arrangement.parts, strict=True)
+    }
+    if len(shapes) > 1 or (own := shapes.pop()) is None:
+        return None
+    dtype = next((array.dtype for array in arrays if array.values.dtype.kind == "f"), arrays[0].dtype)
+    if kind == "scalar":
+        with np.errstate(all="ignore"):
+            stacked = np.stack([array.values for array in arrays])
+            return Array(
+                np.asarray(stacked.sum(0, np.float64 if stacked.dtype.kind == "f" else np.int64)), dtype
+            )
+    leading = OUTPUTS.index(kind)
+    flat = [a.values.reshape(np.prod(a.values.shape[:leading]), *own) for a in arrays]
+    return Array((np.concatenate(flat) if flat[1:] else flat[0])[arrangement.places[kind]], dtype)
 
 
-def _nudged(declared: Input, numbers: list[float], random: Random | None) -> list[float]:
-    """A unit at the scale of the range, since a unit of 0 itself would move nothing."""
-    if random is None or declared.dtype is int:
-        return numbers
-    low, high = declared.low, declared.high
-    scale = max(abs(low), abs(high))
-    return [min(high, max(low, number + scale * _nudge(random))) for number in numbers]
+def _form(value: Any, batch: Batch) -> str:
+    array = as_array(value)
+    what = show(value) if array is None else f"the shape {list(array.values.shape)}"
+    return f"{what} for a mask of {list(batch.grid.shape)}"
 
 
-def batches_of(
-    declaration: Declaration, case: Rows, arrangement: Arrangement, nudging: Random | None = None
-) -> list[Batch]:
-    total = Total(sum(case.lengths), len(case.lengths), len(arrangement.parts))
-    batches = [Batch(layout, {}, total) for layout in arrangement.parts]
-    fillers = case.filler | (arrangement.refill or {})
-    for name, declared in declaration.inputs.items():
-        rows = [_nudged(declared, row[name], nudging) for row in case.rows]
-        filler = fillers.get(name, []) if declared.pad is None else [declared.dtype(declared.pad)]
-        for layout, inputs, _ in batches:
-            if declared.per_token:
-                shape, fill = (len(layout), len(layout[0].mask)), fill_tokens
+class Trial:
+    """Some rows in one precision. Each arrangement of them is run once."""
+
+    def __init__(self, subject: MaskedSubject, rows: Rows, precision: Precision) -> None:
+        self.subject, self.declaration, self.rows = subject, subject.declaration, rows
+        self.precision: Precision = precision
+        self._batches = Batches(self.declaration, rows, precision)
+        self._runs: dict[Arrangement, Run] = {}
+
+    def run(self, arrangement: Arrangement) -> Run:
+        if arrangement not in self._runs:
+            self._runs[arrangement] = self._call(arrangement, self._batches)
+        return self._runs[arrangement]
+
+    def run_again(self, arrangement: Arrangement, seed: int = 0) -> Run | None:
+        return self._try(arrangement, self._batches, seed=seed)
+
+    def run_with_other_rounding(
+        self, arrangements: Sequence[Arrangement], round: int
+    ) -> Iterator[Run | None]:
+        """The inputs move too, since NumPy and Triton are not seen. They move alike in each arrangement."""
+        moved = Batches(self.declaration, self.rows, self.precision, moves=round)
+        for index, arrangement in enumerate(arrangements):
+            done = self._try(arrangement, moved, rounding=len(arrangements) * round + index)
+            # Some operators cannot be watched, and some functions insist on an exact intermediate value.
+            yield done if done and not done.raised else self._try(arrangement, moved)
+
+    def with_rows(self, rows: Rows) -> "Trial":
+        return Trial(self.subject, rows, self.precision)
+
+    def run_unpadded(self, length: int, count: int) -> Run | None:
+        """That many of these rows, all made that long."""
+        rows = self.rows.of_one_length(length, count)
+        return self.with_rows(rows).run_again(Arrangement("no padding", [lay_out(rows.lengths)]))
+
+    def answers_unpadded(self, length: int, count: int) -> bool:
+        done = self.run_unpadded(length, count)
+        return done is not None and done.raised is None
+
+    def _try(self, arrangement: Arrangement, batches: Batches, **options: int) -> Run | None:
+        """None if the gate discards the batch. That takes nothing from the case that is being judged."""
+        with suppress(UnsatisfiedAssumption):
+            return self._call(arrangement, batches, **options)
+        return None
+
+    def _call(self, arrangement: Arrangement, batches: Batches, **options: int) -> Run:
+        done = Run(arrangement, batches.of(arrangement))
+        for batch in done.batches:
+            trace.at_step(0)  # Each call has the whole time limit.
+            try:
+                done.answers.append(self.subject.call(batch, **options))
+            except Raised as raised:
+                done.raised = raised
+                return done
+        self._read(done)
+        return done
+
+    def _read(self, done: Run) -> None:
+        names = dict.fromkeys(name for answer in done.answers for name in answer.outputs)
+        for name in names:
+            parts = [answer.outputs.get(name) for answer in done.answers]
+            if (value := _read_back(self.declaration.output, parts, done.arrangement)) is not None:
+                done.outputs[name] = value
             else:
-                shape, fill = (len(layout),), fill_rows
-            inputs[name] = Array((*shape, *declared.shape), fill(layout, rows, filler, declared.size))
-    return batches
-
-
-def _weights(kind: str, layout: Layout, table: Sequence[float], shape: tuple[int, ...]) -> list[float]:
-    """An output's weight goes with its row and token, wherever they are laid out."""
-    size, weights = math.prod(own_shape(kind, shape, layout)), [0.0] * math.prod(shape)
-    by_row = {0: range(size)} if kind == "scalar" else active_places(layout, size, kind == "token")
-    for row, places in by_row.items():
-        for index, place in enumerate(places):
-            weights[place] = table[(3 * row + index) % len(table)]
-    return weights
-
-
-def precisions(declaration: Declaration, exact: bool) -> tuple[Precision, ...]:
-    """The second is for a function that raises with the first, as a layer with weights of its own does."""
-    if declaration.kernels:
-        return ("float32",)
-    return ("float32", "float64") if exact else ("float64", "float32")
-
-
-def run(
-    subject: MaskedSubject,
-    case: Rows,
-    arrangement: Arrangement,
-    precision: Precision,
-    nudging: Random | None = None,
-) -> Run:
-    """With `nudging`, each input and each output's weight is moved by about one float32 unit."""
-    declaration = subject.declaration
-    table = [weight * (1 + _nudge(nudging)) for weight in _WEIGHTS] if nudging else _WEIGHTS
-    done = Run(batches_of(declaration, case, arrangement, nudging), [], {})
-    for batch in done.batches:
-        trace.at_step(0)  # Each call has the whole time limit.
-        answer = subject.call(batch, precision, partial(_weights, declaration.output, batch.layout, table))
-        done.answers.append(answer)
-        for name, array in answer.outputs.items():
-            done.quantities.setdefault(name, Quantity(declaration.output)).add(array, batch.layout)
-        for name in declaration.grad:
-            quantity = Quantity("token" if declaration.inputs[name].per_token else "row")
-            quantity = done.quantities.setdefault(gradient_name(name), quantity)
-            quantity.add(gradient_of(name, batch, answer), batch.layout)
-    return done
+                forms = dict.fromkeys(map(_form, parts, done.batches))
+                done.misshapen[name] = ", and ".join(list(forms)[:2])
+        # A misshapen output sent no gradient back.
+        for name in () if done.misshapen else self.declaration.grad:
+            parts = [whole_gradient(name, *pair) for pair in zip(done.batches, done.answers, strict=True)]
+            done.outputs[gradient_name(name)] = _read_back(
+                self.declaration.kinds[name], parts, done.arrangement
+            )

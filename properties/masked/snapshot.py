@@ -1,40 +1,41 @@
-"""The results on which two copies of a function must agree, bit for bit, to be called identical."""
+"""The outputs on which two copies of a function must agree, bit for bit, to be called identical."""
 
-import math
 from collections.abc import Iterator
 
-from ...reference.masked.layout import cut
+import numpy as np
+
+from ..kit.outputs import Array, exact_text
 from ..trace import trace
-from .cases import Rows
-from .judging import run_plain
-from .protocol import MaskedSubject, Raised
-from .running import Arrangement
+from . import diagnosis
+from .arrangements import Arrangement, cut, with_masked_places
+from .cases import AnyBatch, Case
+from .judging import trial_in_a_precision_that_it_takes
+from .protocol import MaskedSubject
 
 
-def describe(case: Rows, laws: frozenset[str]) -> list[str]:
-    """The batch itself, since a difference between two subjects comes with no table."""
-    lines = []
-    for line in case.loose_layout(laws):
-        values = {} if line.row is None else case.rows[line.row]
-        name = "an idle row" if line.row is None else f"row {line.row}"
-        texts = [f"{key} = {value}" for key, value in {"mask": list(map(int, line.mask)), **values}.items()]
-        lines.append(f"{name}: {', '.join(texts)}")
-    lines += [f"{name} holds {numbers} under the mask" for name, numbers in case.wild.items()]
-    return lines + [f"a new micro-batch starts at row {row}" for row in case.cuts]
-
-
-def snapshot(subject: MaskedSubject, case: Rows) -> Iterator[tuple[str, str]]:
-    parts = cut(case.loose_layout(subject.declaration.laws), case.cuts)
-    try:
-        done, _ = run_plain(subject, case, Arrangement("", parts, case.wild), exact=True)
-    except Raised as error:
-        trace.hollow = f"the batch raised {error}"
-        yield "how the call ends", error.kind
+def snapshot(subject: MaskedSubject, case: Case[AnyBatch]) -> Iterator[tuple[str, str]]:
+    declaration, lengths = subject.declaration, case.rows.lengths
+    grid = with_masked_places(lengths, case.change, declaration.laws)
+    side = Arrangement("", cut(grid, case.change.cuts), case.change.wild)
+    trial = trial_in_a_precision_that_it_takes(subject, case.rows, [side])
+    done = trial.run(side)
+    if done.raised:
+        trace.not_compared(f"the batch raised {type(done.raised.error).__name__}")
+        yield "how the call ends", type(done.raised.error).__name__
         return
-    if all(map(math.isnan, done.results)):
-        trace.hollow = "the results were all NaN"
+    trace.sizes = {"tokens": grid.shape[1], "rows": grid.shape[0]}
+    results = [value for name, value in done.outputs.items() if name in done.answers[0].outputs]
+    if results and all(isinstance(each, Array) and np.isnan(each.values).all() for each in results):
+        trace.not_compared("the results were all NaN")
     yield "how the call ends", "it returns"
-    for name, quantity in done.quantities.items():
-        yield f"shape of the {name}", str(sorted(map(list, quantity.shapes)))
-        for row, numbers in sorted(quantity.by_row.items()):
-            yield name if quantity.kind == "scalar" else f"{name}, row {row}", ", ".join(map(repr, numbers))
+    for name, form in done.misshapen.items():
+        diagnosis.require_declared_output(trial, [done], name)
+        yield name, form
+    for name, value in done.outputs.items():
+        kind = declaration.kind_of(name)
+        if kind == "scalar" or not isinstance(value, Array):
+            yield name, exact_text(value)
+        else:
+            by_row = np.split(value.values, np.cumsum(lengths)[:-1]) if kind == "token" else value.values
+            for row, own in enumerate(by_row):
+                yield f"{name}, row {row}", exact_text(Array(np.asarray(own), value.dtype))

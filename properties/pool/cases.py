@@ -2,26 +2,17 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 from hypothesis.strategies import SearchStrategy
 
 from ...reference.pool.projection import Operation
 from .. import plain
+from ..kit.comparing import Tolerance
 from ..law import require
 
 MAX_STEPS = 48
 """No member takes more, so a gate knows how long a request can grow."""
-
-
-@dataclass(frozen=True)
-class Shape:
-    """Which histories a pool takes."""
-
-    options: Mapping[str, SearchStrategy[Any]]
-    slots: int
-    idle: bool
-    pauses: bool
 
 
 @dataclass
@@ -74,32 +65,16 @@ def describe(operation: Operation) -> str:
 
 @dataclass(frozen=True)
 class PoolHistory:
-    """Each target has a subclass, which knows its shape and refuses a history that the pool does not take."""
-
     options: dict[int, dict[str, Any]]
     """Of each member, by its id."""
     operations: tuple[Operation, ...]
-    shape: ClassVar[Shape | None] = None
+    apart: bool = False
+    """Each run gets a process of its own, so that no cache in a module or a class carries over."""
 
     def __post_init__(self) -> None:
-        roster, shape = Roster(), self.shape
-        for operation in self.operations:
-            roster.apply(operation)
-            if shape is None:
-                continue
-            require(len(roster.present) <= shape.slots, f"this pool has {shape.slots} slots")
-            require(shape.pauses or not roster.paused, "this pool has no pause")
-            if operation.kind == "step" and not shape.idle:
-                require(set(operation.members) == set(roster.present), "this pool has no idle members")
-        require(set(roster.steps) == set(self.options), "the members must be those that join")
-        require(
-            max(roster.steps.values(), default=0) <= MAX_STEPS, f"a member takes {MAX_STEPS} steps at most"
-        )
-        for options in self.options.values():
-            if shape is not None and set(options) != set(shape.options):
-                raise ValueError(
-                    f"this pool's members have the options {', '.join(shape.options) or '(none)'}"
-                )
+        steps = roster_after(self.operations).steps
+        require(set(steps) == set(self.options), "the members must be those that join")
+        require(max(steps.values(), default=0) <= MAX_STEPS, f"a member takes {MAX_STEPS} steps at most")
 
     def closed(self) -> tuple[Operation, ...]:
         """The operations, and then everyone leaves. One that is paused joins again first."""
@@ -123,16 +98,50 @@ class PoolHistory:
 
     def to_json(self) -> dict[str, Any]:
         members = [{"id": id, "options": plain.named_to_json(each)} for id, each in self.options.items()]
-        return {"members": members, "operations": [[kind, *ids] for kind, ids in self.operations]}
+        data = {"members": members, "operations": [[kind, *ids] for kind, ids in self.operations]}
+        return data | ({"apart": True} if self.apart else {})
 
     @classmethod
     def from_json(cls, data: Any) -> Self:
         match data:
-            case {"members": [*members], "operations": [*operations], **rest} if not rest:
+            case {"members": [*members], "operations": [*operations], **rest} if rest in (
+                {},
+                {"apart": True},
+            ):
                 options = dict(map(_member, members))
                 require(len(options) == len(members), "two members have the same id")
-                return cls(options, tuple(map(_operation, operations)))
-        raise ValueError('a pool\'s history has the lists "members" and "operations"')
+                return cls(options, tuple(map(_operation, operations)), bool(rest))
+        raise ValueError(
+            'a pool\'s history has the lists "members" and "operations", and may have "apart": true'
+        )
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """Which histories a pool takes, and how its views are compared."""
+
+    options: Mapping[str, SearchStrategy[Any]] = field(default_factory=dict)
+    slots: int = 4
+    idle: bool = True
+    pauses: bool = True
+    tolerance: Tolerance = Tolerance(0.0)
+
+    def require_takes(self, history: PoolHistory) -> PoolHistory:
+        roster = Roster()
+        for operation in history.operations:
+            roster.apply(operation)
+            require(len(roster.present) <= self.slots, f"this pool has {self.slots} slots")
+            require(self.pauses or not roster.paused, "this pool has no pause")
+            if operation.kind == "step" and not self.idle:
+                require(set(operation.members) == set(roster.present), "this pool has no idle members")
+        require(
+            all(options.keys() == self.options.keys() for options in history.options.values()),
+            f"this pool's members have the options {', '.join(self.options) or '(none)'}",
+        )
+        return history
+
+    def from_json(self, data: Any) -> PoolHistory:
+        return self.require_takes(PoolHistory.from_json(data))
 
 
 def _is_id(value: object) -> bool:

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from ...reference.pool.projection import Operation
+from ..kit.outputs import Outputs
+from .cases import Declaration
 
 
 @dataclass(eq=False)
@@ -17,41 +19,28 @@ class Member:
     """How many it has finished."""
 
 
-class Raised(Exception):
-    """The pool raised `error` in a join, a leave, a pause or a step."""
-
-    def __init__(self, error: Exception) -> None:
-        super().__init__(error)
-        self.error = error
-
-
 class Pool(Protocol):
-    """Whatever it returns is a copy, made by `views.copy_of`."""
+    """Whatever it returns is a copy."""
 
-    def apply(self, operation: Operation, members: list[Member]) -> list[Any]:
+    def apply(self, operation: Operation, members: list[Member]) -> list[Outputs]:
         """One view for each member of a step, and otherwise none. May raise `Raised`."""
         ...
 
-    def vacant(self) -> list[Any]: ...
+    def vacant(self) -> list[Outputs]: ...
 
-    def free(self) -> Any: ...
+    def free(self) -> Outputs: ...
 
 
 class PoolSubject(Protocol):
+    declaration: Declaration
     features: frozenset[str]
     """Those of "vacant" and "free" that its pools have."""
-    rtol: float
 
-    def new_pool(self) -> Pool: ...
-
-    def refusal(self, raised: Raised) -> str:
-        """Of what a member raised alone: its words. Raises an error unless it is the subject's exception."""
+    @property
+    def can_round_otherwise(self) -> bool:
+        """Whether `rounding` can change anything."""
         ...
 
-    def finding(self, raised: Raised) -> Exception:
-        """Of what only company raised: what to report. Raises an error if it is a mistake in the gate."""
-        ...
-
-    def misdeclared(self, problem: str) -> Exception:
-        """An error that is no finding."""
+    def new_pool(self, rounding: int | None = None) -> Pool:
+        """With `rounding`, which is a seed, each operator of its operations rounds in another way."""
         ...

@@ -14,8 +14,8 @@ from hypothesis.errors import HypothesisException
 from hypothesis.strategies import SearchStrategy
 
 from ...reference.pool.projection import Operation
-from .. import plain
-from .cases import PoolHistory
+from ..kit.outputs import exact_text
+from .cases import Declaration, PoolHistory
 
 _DRAWS_FOR_AN_OPTION = 12
 
@@ -53,19 +53,24 @@ def _smaller(operations: Operations) -> Iterator[Operations]:
 
 
 def _size(value: Any) -> tuple[int, str]:
-    text = plain.exact_text(value)
+    text = exact_text(value)
     return len(text), text
 
 
 class _Shrinker:
-    def __init__(self, case: PoolHistory, still_fails: Callable[[PoolHistory], bool]) -> None:
+    def __init__(
+        self, declaration: Declaration, case: PoolHistory, still_fails: Callable[[PoolHistory], bool]
+    ) -> None:
         self.case = case
-        self._still_fails = still_fails
+        self._declaration, self._still_fails = declaration, still_fails
 
     def _adopt(self, options: dict[int, dict[str, Any]], operations: Operations) -> bool:
         joining = {members[0] for kind, members in operations if kind == "join"}
         try:
-            case = type(self.case)({id: options[id] for id in sorted(joining)}, tuple(operations))
+            case = PoolHistory(
+                {id: options[id] for id in sorted(joining)}, tuple(operations), self.case.apart
+            )
+            self._declaration.require_takes(case)
         except ValueError:
             return False
         if not operations or case.to_json() == self.case.to_json() or not self._still_fails(case):
@@ -102,19 +107,19 @@ class _Shrinker:
 
     def simplify_options(self) -> None:
         """Members that share a value may have to go on sharing it, so they are tried together first."""
-        for name, strategy in self.case.shape.options.items() if self.case.shape else ():
+        for name, strategy in self._declaration.options.items():
             sharing: dict[str, list[int]] = {}
             for id, options in self.case.options.items():
-                sharing.setdefault(plain.exact_text(options[name]), []).append(id)
+                sharing.setdefault(exact_text(options[name]), []).append(id)
             for members in sharing.values():
                 self.simplify_option(name, strategy, members)
                 for member in members if len(members) > 1 else ():
                     self.simplify_option(name, strategy, [member])
 
 
-def shrink(case: PoolHistory, still_fails: Callable[[PoolHistory], bool]) -> None:
+def shrink(declaration: Declaration, case: PoolHistory, still_fails: Callable[[PoolHistory], bool]) -> None:
     """The last case for which `still_fails` said yes is the smallest."""
-    shrinker = _Shrinker(case, still_fails)
+    shrinker = _Shrinker(declaration, case, still_fails)
     shrinker.cut_operations()
     shrinker.renumber()
     shrinker.simplify_options()

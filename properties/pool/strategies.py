@@ -5,30 +5,37 @@ the options are drawn from Hypothesis one by one. The scenes follow from one dra
 times cheaper, and `shrinking.py` cuts the operations down without Hypothesis.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from random import Random
 from typing import Any
 
 from hypothesis import strategies as st
 
 from ...reference.pool.projection import Operation
+from ..kit.outputs import exact_text
 from ..law import Scope
-from .cases import MAX_STEPS, PoolHistory, Roster, Shape
+from .cases import MAX_STEPS, Declaration, PoolHistory, Roster
 
 _SHARE_OF_COPIED_OPTIONS = 0.25
+# A long history has more joins and more steps than this.
+_LONG = ((16, 32), (32, 64), (64, 128), (64, 128))
+_MOST_MEMBERS_APART = 6
 
 
 class _Script:
     """A history as it is written. An operation that the pool would not take is passed over."""
 
-    def __init__(self, shape: Shape, random: Random, draw: st.DrawFn, frugal: bool) -> None:
+    def __init__(
+        self, declaration: Declaration, random: Random, draw: Callable[[str], Any], frugal: bool
+    ) -> None:
         self.options: dict[int, dict[str, Any]] = {}
         self.operations: list[Operation] = []
-        self._shape, self._random, self._draw, self._frugal = shape, random, draw, frugal
-        self._most = shape.slots
+        self._declaration, self._random, self._draw, self._frugal = declaration, random, draw, frugal
+        self._most = declaration.slots
         # Some histories never fill the pool, so that a fault of a full one does not hide all the others.
-        if shape.slots > 2 and not frugal and self._chance(0.3):
-            self._most = random.randint(2, shape.slots - 1)
+        if declaration.slots > 2 and not frugal and self._chance(0.3):
+            self._most = random.randint(2, declaration.slots - 1)
         self._roster = Roster()
         self._present, self._paused = self._roster.present, self._roster.paused
 
@@ -47,14 +54,14 @@ class _Script:
         twin = self._random.choice(list(self.options.values())) if self.options else None
         share = 1.0 if self._chance(0.1) else _SHARE_OF_COPIED_OPTIONS
         return {
-            name: twin[name] if twin is not None and self._chance(share) else self._draw(strategy)
-            for name, strategy in self._shape.options.items()
+            name: twin[name] if twin is not None and self._chance(share) else self._draw(name)
+            for name in self._declaration.options
         }
 
-    def join(self) -> None:
+    def join(self, options: dict[str, Any] | None = None) -> None:
         if self._has_room():
             member = len(self.options)
-            self.options[member] = self._new_options()
+            self.options[member] = options or self._new_options()
             self._add("join", member)
 
     def leave(self) -> None:
@@ -62,7 +69,7 @@ class _Script:
             self._add("leave", self._random.choice(self._present))
 
     def pause(self) -> None:
-        if self._shape.pauses and self._present:
+        if self._declaration.pauses and self._present:
             self._add("pause", self._random.choice(self._present))
 
     def resume(self) -> None:
@@ -80,7 +87,7 @@ class _Script:
 
     def step_some(self) -> None:
         able = [member for member in self._present if self._roster.steps[member] < MAX_STEPS]
-        if self._shape.idle and able:
+        if self._declaration.idle and able:
             self._add("step", *self._random.sample(able, self._random.randint(1, len(able))))
         else:
             self.step()
@@ -155,7 +162,7 @@ class _Script:
         """One is idle for a while, perhaps as another is replaced, and then goes on."""
         if len(self._present) < 2:
             self.join()
-        if self._shape.idle and len(self._present) > 1:
+        if self._declaration.idle and len(self._present) > 1:
             idler = self._random.choice(self._present)
             self._some(lambda: self.step(without=idler), 2 if self._frugal else self._random.choice([2, 8]))
             if self._chance(0.4):
@@ -192,8 +199,8 @@ class _Script:
     def write(self) -> None:
         scenes = [self.gather, self.fill, self.thin_out, self.turn_over, self.start_over, self.churn]
         scenes += [self.replace, self.age, self.wander] * 2 + [self.move_and_reuse] * 3
-        scenes += [self.sit_out] * 2 if self._shape.idle else []
-        scenes += [self.preempt] * 2 if self._shape.pauses else []
+        scenes += [self.sit_out] * 2 if self._declaration.idle else []
+        scenes += [self.preempt] * 2 if self._declaration.pauses else []
         if self._frugal:  # Few cases run in the interpreter, so none may be wasted on a quiet history.
             chosen = [self.fill, *self._random.choices(scenes, k=1), self.turn_over]
         else:
@@ -204,15 +211,69 @@ class _Script:
         if self._present and self.operations[-1].kind != "step":
             self.step()
 
+    def write_long(self, joins: int, steps: int) -> None:
+        self.fill()
+        while len(self.options) <= joins:
+            self._random.choice(
+                [self.churn, self.replace, self.move_and_reuse, self.turn_over, self.wander]
+            )()
+        while sum(operation.kind == "step" for operation in self.operations) <= steps:
+            self.gather()
+            self._random.choice([self.age, self.sit_out, self.churn])()
+        self.turn_over()
 
-def histories(case_type: type[PoolHistory], scope: Scope) -> st.SearchStrategy[PoolHistory]:
-    shape = case_type.shape or Shape({}, slots=4, idle=True, pauses=True)
+    def write_in_turn(self, members: Sequence[dict[str, Any]]) -> None:
+        """Each takes its first two steps after the one before it has."""
+        for options in members:
+            if not self._has_room():
+                self._add("leave", self._present[0])
+            self.join(options)
+            self.step()
+            self.step()
 
+    def history(self, *, apart: bool = False) -> PoolHistory:
+        return PoolHistory(self.options, tuple(self.operations), apart)
+
+
+def histories(declaration: Declaration, scope: Scope) -> st.SearchStrategy[PoolHistory]:
     @st.composite
     def history(draw: st.DrawFn) -> PoolHistory:
-        script = _Script(shape, Random(draw(st.integers(0, 2**48))), draw, scope.frugal)
+        random = Random(draw(st.integers(0, 2**48)))
+        script = _Script(declaration, random, lambda name: draw(declaration.options[name]), scope.frugal)
         while not script.operations:
             script.write()
-        return case_type(script.options, tuple(script.operations))
+        return script.history()
 
     return history()
+
+
+def _near_twins(drawn: Sequence[dict[str, Any]], random: Random) -> list[dict[str, Any]]:
+    """A member, and others that differ from it in one option each, which a cache's key may lack."""
+    first = random.choice(drawn)
+    members = [first]
+    for name, value in first.items():
+        others = {exact_text(options[name]): options[name] for options in drawn}
+        del others[exact_text(value)]
+        count = min(len(others), 2 if len(first) < 3 else 1)
+        members += [first | {name: other} for other in random.sample(list(others.values()), count)]
+    return [*members, first] if len(members) < 2 else members
+
+
+def large_histories(
+    declaration: Declaration, random: Random, small: Sequence[PoolHistory], *, apart: bool
+) -> dict[str, PoolHistory]:
+    """By name, the cheapest first. Their members' options are taken from the `small` ones."""
+    drawn = [options for history in small for options in history.options.values()]
+
+    def script() -> _Script:
+        return _Script(declaration, random, lambda name: random.choice(drawn)[name], frugal=False)
+
+    found = {}
+    for index, (joins, steps) in enumerate(_LONG):
+        if apart and index < 3:
+            (twins := script()).write_in_turn(_near_twins(drawn, random))
+            found[f"{index}: near twins"] = twins.history(apart=True)
+        (long := script()).write_long(joins, steps)
+        found[f"{index}: over {joins} joins"] = long.history()
+    few = [history for history in small if 1 < len(history.options) <= _MOST_MEMBERS_APART]
+    return found | ({"apart": replace(random.choice(few), apart=True)} if apart and few else {})

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.pool.searching import Searcher, statuses
+from tests.searching import Searcher, statuses
 
 SMALL = Path(__file__).with_name("small")
 (FAULTS,) = (

@@ -17,7 +17,7 @@ from bystander.properties.pool.run import hard_states
 from bystander.properties.pool.strategies import histories
 from bystander.properties.pool.views import copy_of, difference, exact_text
 from bystander.reference.pool.projection import project
-from tests.pool.searching import operations
+from tests.searching import operations
 
 
 def shaped(slots=4, idle=True, pauses=True):

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import strategies as st
 
 from bystander.harness import CannotRun, Gate
-from tests.pool.searching import Searcher
+from tests.searching import Searcher
 
 SMALL = Path(__file__).with_name("small")
 HEAD = """\

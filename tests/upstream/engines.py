@@ -4,7 +4,7 @@ import shutil
 from typing import NamedTuple
 
 from bystander.harness.core.sources.releases import fetch_release
-from tests.pool.searching import Searcher, statuses
+from tests.searching import Searcher, statuses
 
 ALONE, VACANT, FREE = "member-alone", "vacant-slots-neutral", "capacity-returns"
 TEN_SEEDS = range(10)

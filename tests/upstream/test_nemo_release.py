@@ -10,7 +10,7 @@ import torch
 from benchmarks import upstream
 from bystander.accelerated import BiasingArena, BoostingTree
 from bystander.harness.core.sources.releases import fetch_release
-from tests.pool.searching import Searcher, statuses
+from tests.searching import Searcher, statuses
 
 pytestmark = pytest.mark.download
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.pool.searching import Searcher
+from tests.searching import Searcher
 from tests.upstream.engines import (
     ALONE,
     FREE,

@@ -69,8 +69,7 @@ class Prober:
         if broken is None and report.exit_code == 2:
             errors = [result.note for result in report.results if result.status == "error"]
             raise CannotRun(f"{self.selection.laws[0]} cannot run on {name}: {[*errors, *report.not_run][0]}")
-        if broken and broken.counterexample:
-            self.cases.append(broken.counterexample)
+        self.cases += dict.fromkeys(each.case for each in broken.counterexamples) if broken else []
         self.on_probe(name, "broken" if broken else "held")
         return broken
 

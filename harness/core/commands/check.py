@@ -10,7 +10,7 @@ from ..engine.workers import RunJobs
 from ..errors import CannotRun
 from ..known import Known
 from ..subjects import Subject
-from .known_entries import mark_known, review, stale_entries
+from .known_entries import mark_known, review, stale_entries, unmute_if_worse
 from .planning import Examined, Selection, examine, plan_jobs, unloaded
 
 
@@ -53,9 +53,9 @@ def rows(results: Sequence[Result]) -> list[Result]:
 
 def save_cases(results: Sequence[Result], folder: Path) -> None:
     for result in results:
-        if result.counterexample:
+        for each in result.counterexamples:
             try:
-                result.case_path = str(write_case(result.counterexample, folder))
+                each.path = str(write_case(each.case, folder))
             except CannotRun as error:
                 result.note = f"the case was not saved: {error}"  # The finding itself must not be lost.
 
@@ -69,24 +69,21 @@ def examine_base(base: Subject, warnings: list[str]) -> Examined:
 
 
 def unmute_worsened(results: Sequence[Result], run: RunJobs) -> None:
-    """A known entry excuses a law that the base keeps. One that the base breaks too may not get worse."""
-    worsened = [r for r in results if r.known and not r.inherited and r.job.base and not r.base_note]
+    """Search the base, for each law that a known entry excuses and whose finding is not inherited."""
+    beside_a_base = (result for result in results if result.job.base and not result.base_note)
+    worsened = [r for r in beside_a_base if any(c.known and not c.inherited for c in r.counterexamples)]
     jobs = [
         replace(r.job, side=r.job.base, base=None, settings=replace(r.job.settings, shrink=False))
         for r in worsened
     ]
     for result, on_base in zip(worsened, run(jobs), strict=True):
-        result.known = on_base.status != "broken"
+        unmute_if_worse(result, on_base)
 
 
 def _lost_since_base(results: Sequence[Result], run: RunJobs) -> list[str]:
     """Laws that the base can run and the subject cannot."""
     lost = [r for r in results if r.status == "unsupported" and r.cause != "machine" and r.job.base]
-    jobs = [
-        Job(r.job.base, r.job.declared, replace(r.job.settings, examples=1, shrink=False))
-        for r in lost
-        if r.job.base
-    ]
+    jobs = [Job(r.job.base, r.job.declared, r.job.settings.as_a_probe()) for r in lost if r.job.base]
     pairs = zip(lost, run(jobs), strict=True)
     return [
         f"{r.label} runs on the base, and no longer on {r.subject}: {r.note}" for r, old in pairs if old.ran

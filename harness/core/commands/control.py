@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
+from ....properties.kit.finding import Way
 from ..cases import SavedCase
 from ..engine.records import Job, Result, Settings, Side
 from ..engine.workers import RunJobs
@@ -12,7 +13,7 @@ from ..errors import CannotRun, Lacking
 from ..known import Known
 from ..subjects import Subject
 from .check import save_cases
-from .known_entries import mark_known, review, stale_entries
+from .known_entries import mark_known, review, stale_entries, unmute_if_worse
 from .planning import Examined, Selection, examine, plan_jobs, unloaded
 
 Verdict = Literal["fixed", "still broken", "regressed", "known", "held", "unsupported", "no proof", "error"]
@@ -23,7 +24,7 @@ class Comparison:
     old: Result
     new: Result
     fix_confirmed: bool = False
-    """The old subject's own case ran on the new one, whole, and kept the law."""
+    """The new subject answered the old one's own cases, whole, and kept the law."""
 
     @property
     def verdict(self) -> Verdict:
@@ -35,8 +36,7 @@ class Comparison:
         if new.inherited:
             return "still broken"
         if new.status == "broken":
-            # A known entry does not let a broken law get worse.
-            return "known" if new.known and old.status != "broken" else "regressed"
+            return "known" if new.known else "regressed"
         if old.status == "unsupported":
             return "unsupported"
         if old.status == "held" and not old.unstable:
@@ -77,8 +77,7 @@ def _search_both(jobs: Sequence[Job], old: Examined, absent: Result | None, run:
         missing = absent or Result(job, "unsupported", note="the gate does not declare it for this subject")
         olds.append(next(found) if job.base else replace(missing, job=_on_old(job, old)))
     with_old_cases = [
-        replace(job, saved=(before.counterexample, *job.saved)) if before.counterexample else job
-        for job, before in zip(jobs, olds, strict=True)
+        replace(job, saved=(*_cases(before), *job.saved)) for job, before in zip(jobs, olds, strict=True)
     ]
     pairs = [Comparison(*pair) for pair in zip(olds, run(with_old_cases), strict=True)]
 
@@ -87,20 +86,34 @@ def _search_both(jobs: Sequence[Job], old: Examined, absent: Result | None, run:
         pair.old = replace(result, examples=pair.old.examples + result.examples)
     mended = [pair for pair in pairs if (pair.old.status, pair.new.status) == ("broken", "held")]
     for pair, result in zip(mended, run([_replay(p.new.job, p.old) for p in mended]), strict=True):
-        pair.fix_confirmed = result.status == "held" and not result.left_out and not result.unstable
+        pair.fix_confirmed = _proves_a_fix(pair.old, result)
     return pairs
 
 
+def _proves_a_fix(old: Result, replayed: Result) -> bool:
+    """To refuse a case, or to return a broken output no more, is no fix."""
+    if replayed.status != "held" or replayed.left_out or replayed.unstable or replayed.discarded:
+        return False
+    wrong_values = {
+        each.finding.output for each in old.counterexamples if each.finding.way in (Way.VALUE, Way.NAN)
+    }
+    is_still_given = not replayed.answered or wrong_values & old.answered <= replayed.answered
+    return is_still_given and not any(each.finding.doubt for each in old.counterexamples)
+
+
+def _cases(result: Result) -> tuple[SavedCase, ...]:
+    return tuple(dict.fromkeys(each.case for each in result.counterexamples))
+
+
 def _replay(job: Job, broken: Result) -> Job:
-    assert broken.counterexample is not None
-    return replace(job, saved=(broken.counterexample,), base=None, settings=replace(job.settings, examples=0))
+    return replace(job, saved=_cases(broken), base=None, settings=replace(job.settings, examples=0))
 
 
 def _dropped(found: Control, selection: Selection, run: RunJobs) -> list[Comparison]:
     """Laws that one and the same gate declares for the old subject, and no longer for the new."""
     if found.old.subject.kind != found.new.subject.kind:
         return []
-    jobs = plan_jobs(found.old, selection, replace(found.settings, examples=1, shrink=False), base=found.new)
+    jobs = plan_jobs(found.old, selection, found.settings.as_a_probe(), base=found.new)
     note = "the gate does not declare it for this subject"
     return [
         Comparison(
@@ -146,6 +159,8 @@ def control(
         raise CannotRun(f"no selected law applies to both {old.name} and {new.name}")
     olds, news = [pair.old for pair in pairs], [pair.new for pair in pairs]
     mark_known([*known, *found.new.contents.known], news)
+    for pair in pairs:
+        unmute_if_worse(pair.new, pair.old)
     found.warnings += stale_entries(known, news, [found.new])
     found.not_run = selection.not_run(
         [pair.old if pair.old.ran and not pair.new.ran else pair.new for pair in pairs]

@@ -45,8 +45,30 @@ def review(known: Sequence[Known], corpus: Sequence[SavedCase], subjects: Sequen
 
 
 def mark_known(entries: Sequence[Known], results: Sequence[Result]) -> None:
+    """A finding that may be the gate's mistake becomes an error, unless an entry says that it is meant."""
     for result in results:
-        result.known |= result.status == "broken" and any(covers(entry, result) for entry in entries)
+        own = sorted(
+            (entry for entry in entries if covers(entry, result)), key=lambda entry: not entry.output
+        )
+        for each in result.counterexamples if result.status == "broken" else ():
+            each.known = next((entry for entry in own if entry.covers_output(each.finding.output)), None)
+        if doubts := [
+            each.finding.doubt for each in result.counterexamples if each.finding.doubt and not each.known
+        ]:
+            result.status, result.note, result.counterexamples = "error", f"{result.target} {doubts[0]}", []
+
+
+def unmute_if_worse(result: Result, on_base: Result) -> None:
+    """A known entry excuses what the base keeps. What the base breaks too may not get worse."""
+    for each in result.counterexamples:
+        if each.known and not each.inherited and on_base.status == "broken":
+            is_newly_listed = each.known.output and each.finding.output not in on_base.outputs
+            each.known = each.known if is_newly_listed else None
+
+
+def _held(entry: Known, result: Result) -> bool:
+    findings = [each.finding for each in result.counterexamples]
+    return result.ran and not any(entry.covers_output(f.output) or f.way.gives_no_answer for f in findings)
 
 
 def stale_entries(
@@ -63,7 +85,8 @@ def stale_entries(
     ]
     for entry in entries:
         covered = [result for result in planned if covers(entry, result) and result.status != "unsupported"]
-        held = bool(covered) and all(result.status == "held" and not result.unstable for result in covered)
+        held = bool(covered) and all(_held(entry, result) for result in covered)
         if held and all(job in selected for job in everything if entry.covers(*job)):
-            stale.append(f"{entry.law} is listed as known ({entry.origin}), but it held")
+            listed = f"{entry.output} of {entry.law}" if entry.output else entry.law
+            stale.append(f"{listed} is listed as known ({entry.origin}), but it held")
     return stale

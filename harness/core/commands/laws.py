@@ -10,7 +10,7 @@ from .planning import Selection, examine
 
 def list_laws(subject: str | None, gates: Sequence[str], selection: Selection) -> list[Declared]:
     if subject is None and default_subject(gates) == "builtin" and not selection.targets:
-        from ....properties.law import LAWS  # Loads Hypothesis, which no other command needs in this process.
+        from ....properties import LAWS  # Loads Hypothesis, which no other command needs in this process.
 
         declared = [Declared("", law.id, law.sentence, (), law.id) for law in LAWS.values()]
     else:

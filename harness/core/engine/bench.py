@@ -1,12 +1,16 @@
 """Runs cases on one side of a job, in a process that is replaced when it hangs or crashes."""
 
+from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
+from ....properties.kit.finding import Finding, Way
+from ....properties.trace import Brief
 from ..errors import CannotRun, Lacking, Unavailable
 from ..subjects import HARNESS_FOLDERS, is_library
 from .hosts import host_of
 from .process import Lost, Process
-from .records import Declared, Failure, Footprint, Opened, Outcome, Side
+from .records import Declared, Footprint, Opened, Outcome, Side
 
 
 class Bench:
@@ -49,23 +53,37 @@ class Bench:
         assert self._process is not None
         return self._process.call(method, *arguments, **options)
 
-    def run(self, method: str, case: str, argument: object, limit_seconds: float) -> Outcome:
+    def run(self, method: str, case: str, *arguments: object, limit_seconds: float) -> Any:
+        """A hang or a crash is the outcome of the case."""
         try:
-            outcome = self.call(method, case, argument, limit_seconds=limit_seconds)
+            answer = self.call(method, case, *arguments, limit_seconds=limit_seconds)
         except Lost as lost:
-            return Outcome(case, self._blame(lost))
-        if outcome.failure and self.side.backend == "cuda" and "CUDA" in outcome.failure.actual:
+            return Outcome(case, (self._blame(lost),))
+        findings = (*answer.findings, *answer.refusals) if isinstance(answer, Outcome) else ()
+        if self.side.backend == "cuda" and any("CUDA" in finding.actual for finding in findings):
             self.close()  # A CUDA error sticks to its process.
-        return outcome
+        return answer
+
+    def check(self, case: str, law: str, brief: Brief, limit_seconds: float) -> Outcome:
+        """A check may ask for parts of its case to be run first, each in a fresh process."""
+        while isinstance(answer := self.run("check", case, law, brief, limit_seconds=limit_seconds), bytes):
+            with closing(Bench(self.side, self._declared)) as fresh:
+                result = fresh.run("run_part", case, answer, limit_seconds=limit_seconds)
+            if isinstance(result, Outcome):
+                return result
+            brief = replace(brief, fresh_runs={**brief.fresh_runs, answer: result})
+        return answer
 
     def footprint(self) -> Footprint:
         running = self._process is not None and not self._process.closed
         return self.call("footprint") if running else self._host.contents.footprint
 
-    def _blame(self, lost: Lost) -> Failure:
+    def _blame(self, lost: Lost) -> Finding:
         """A process that was killed outright leaves no stack. If that repeats, the subject is blamed."""
         subject, gate_files = self.side.subject, self._host.contents.gate_files
         own = [frame for frame in lost.stack if subject.owns(frame[0]) and frame[0] not in gate_files]
+        if not own and self.opened.may_be_its_own_subject and not self._host.contents.footprint.files:
+            own = [frame for frame in lost.stack if frame[0] in gate_files]
         if lost.stack and not own:
             outside = (f for f in lost.stack if not is_library(f[0]) and not f[0].startswith(HARNESS_FOLDERS))
             file, line, _ = next(outside, lost.stack[0])
@@ -73,4 +91,4 @@ class Bench:
                 f"a case gave no answer, outside the subject's code: {lost.how} (at {file}:{line})"
             )
         where = tuple(f"{file}:{line} in {function}" for file, line, function in reversed(own[:3]))
-        return Failure(lost.kind, "a valid call", "an answer", lost.how, lost.step, where)
+        return Finding(Way(lost.kind), "a valid call", "an answer", lost.how, step=lost.step, where=where)

@@ -7,15 +7,15 @@ import textwrap
 import traceback
 from collections.abc import Callable
 from types import FrameType
-from typing import Any
 
 from ....properties.expect import Violation
+from ....properties.kit.finding import Broken, Finding, Way
 from ..errors import CannotRun, KernelFault, Lacking
 from ..loading.asserts import Assertion
 from ..subjects import HARNESS_FOLDERS, is_library
-from .records import Failure
+from . import failed_asserts
+from .failed_asserts import text_of
 
-_MAX_VALUE_LENGTH = 300
 _PRINTED_FRAME = re.compile(r'File "(.+)", line (\d+), in (.+)')
 
 
@@ -46,43 +46,8 @@ def _sentence(error: BaseException) -> str:
     return textwrap.shorten(text[:2000], 600, placeholder=" ...")
 
 
-def _show(value: object) -> str:
-    try:
-        text = " ".join(line.strip() for line in repr(value).splitlines())
-    except Exception:
-        return f"a {type(value).__name__}"
-    half = _MAX_VALUE_LENGTH // 2
-    return text if len(text) <= _MAX_VALUE_LENGTH else f"{text[:half]} ... {text[-half:]}"
-
-
 def _text(value: object) -> str:
-    """A finding leaves this process, so it may hold none of the subject's objects."""
-    return value if type(value) is str else _show(value)
-
-
-def _first_difference(actual: Any, expected: Any, index: str = "") -> str | None:
-    """Long values are cut short and tensors print few digits, so two that differ may look alike."""
-    if hasattr(actual, "tolist") and hasattr(expected, "tolist"):
-        actual, expected = actual.tolist(), expected.tolist()
-    if isinstance(actual, list | tuple) and isinstance(expected, list | tuple):
-        pairs = enumerate(zip(actual, expected, strict=False))
-        return next(filter(None, (_first_difference(a, b, f"{index}[{i}]") for i, (a, b) in pairs)), None)
-    if index and isinstance(actual, int | float | str) and actual != expected:
-        return f"they first differ at {index}: {_show(actual)} against {_show(expected)}"
-    return None
-
-
-def _failed_assert(assertion: Assertion, where: tuple[str, ...]) -> Failure:
-    values = [value for _, value in assertion.operands]
-    detail = [] if assertion.message is None else [str(assertion.message)]
-    if len(values) == 2 and (" == " in assertion.source or "equal(" in assertion.source):
-        detail += filter(None, [_first_difference(*values)])
-    if assertion.relation is None:
-        detail += [f"{source} is {_show(value)}" for source, value in assertion.operands]
-        expected, actual = "true", "false"
-    else:
-        expected, actual = assertion.relation + _show(values[1]), _show(values[0])
-    return Failure("violation", assertion.source, expected, actual, where=where, detail=tuple(detail))
+    return value if type(value) is str else text_of(value)
 
 
 class Blame:
@@ -143,37 +108,60 @@ class Blame:
         kind = Lacking if missing or isinstance(error, AttributeError | Lacking) else CannotRun
         return kind(_sentence(error) + place)
 
-    def failure(self, error: BaseException) -> Failure:
-        """Raises `CannotRun` unless the subject is at fault."""
-        where = self._where(error)
+    def is_a_failed_check(self, error: BaseException) -> bool:
+        """An `assert` of the gate's, or the like, as against an exception."""
+        if isinstance(error, Violation) or _assertion_of(error):
+            return True
+        return _is_from_a_check(error) and bool(self._users_frames(error)) and not self._where(error)
+
+    def findings(self, error: BaseException, *, is_the_subjects: bool = False) -> list[Finding]:
+        """Raises `CannotRun` unless the subject is at fault, as it is if its code is on the stack.
+
+        With `is_the_subjects` it need not be. Even then, a name that the gate misspelt is no finding.
+        """
+        if isinstance(error, Broken):
+            return list(error.findings)
         if isinstance(error, Violation):
             what, expected, actual = map(_text, (error.what, error.expected, error.actual))
-            return Failure("violation", what, expected, actual, detail=tuple(map(_text, error.detail)))
+            return [Finding(Way.VALUE, what, expected, actual, detail=tuple(map(_text, error.detail)))]
+        where = self._where(error)
         if isinstance(error, KernelFault):
-            return Failure("violation", error.what, error.expected, error.actual, where=where)
-        if isinstance(error, CannotRun) or is_for_want_of_something(error):
+            return [Finding(Way.VALUE, error.what, error.expected, error.actual, where=where)]
+        if isinstance(error, CannotRun) or is_missing_dependency(error):
             raise self.error(error)
         frames = self._users_frames(error)
         at = tuple(f"{frame.filename}:{frame.lineno} in {frame.name}" for frame in frames[-1:])
-        if isinstance(error, AssertionError) and error.args and isinstance(error.args[0], Assertion):
-            return _failed_assert(error.args[0], at)
-        if where:
-            return Failure("exception", "a valid call", "an answer", _sentence(error), where=where)
-        if frames and _is_a_failed_check(error):
+        if assertion := _assertion_of(error):
+            return failed_asserts.findings_of(assertion, at)
+        if self.is_a_failed_check(error):
             source = linecache.getline(frames[-1].filename, frames[-1].lineno or 0).strip()
             detail = tuple(line for line in str(error).splitlines()[:20] if line)
-            return Failure("violation", source, "a pass", "a failure", where=at, detail=detail)
+            return [Finding(Way.VALUE, source, "a pass", "a failure", source, where=at, detail=detail)]
+        if where or (is_the_subjects and not isinstance(error, NameError)):
+            sentence, name = _sentence(error), type(error).__name__
+            return [
+                Finding(
+                    Way.EXCEPTION, "a valid call", "an answer", sentence, exception=name, where=where or at
+                )
+            ]
         raise self.error(error)
 
 
-def _is_a_failed_check(error: BaseException) -> bool:
+def _assertion_of(error: BaseException) -> Assertion | None:
+    first = error.args[0] if isinstance(error, AssertionError) and error.args else None
+    return first if isinstance(first, Assertion) else None
+
+
+def _is_from_a_check(error: BaseException) -> bool:
     """As from `torch.testing.assert_close` or `pytest.raises`, and not from an `assert` inside a library."""
     if type(error).__name__ == "Failed":
         return True
+    if not isinstance(error, AssertionError):
+        return False
     names = (frame.name for frame in traceback.extract_tb(error.__traceback__))
     innermost = traceback.extract_tb(error.__traceback__)[-1].filename
     asked_for = any(name.startswith("assert") for name in names) or "/_pytest/" in innermost
-    return isinstance(error, AssertionError) and (asked_for or not is_library(innermost))
+    return asked_for or not is_library(innermost)
 
 
 def _restates(error: BaseException) -> bool:
@@ -186,7 +174,7 @@ def _restates(error: BaseException) -> bool:
     return frame is caught.tb_frame and "raise " in linecache.getline(frame.f_code.co_filename, line)
 
 
-def is_for_want_of_something(error: BaseException) -> bool:
+def is_missing_dependency(error: BaseException) -> bool:
     """A missing package, a stand-in that a library refused, or what the machine or the interpreter lacks."""
     for link in _chain(error, _restates):
         frames, text = traceback.extract_tb(link.__traceback__), _message(link)

@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from pydantic import TypeAdapter, ValidationError
 
 
-def _converts_itself(case_type: type) -> bool:
-    """A case that holds a user's values has `to_json` and `from_json`. Any other is a typed dataclass."""
+def _converts_itself(case_type: object) -> bool:
+    """A case that holds a user's values has `to_json`, and a reader. Any other is a typed dataclass."""
     return hasattr(case_type, "from_json")
 
 
@@ -24,14 +24,14 @@ def _adapter(case_type: type) -> "TypeAdapter[Any]":
     return TypeAdapter(tuple[case_type], config=config)  # pyright: ignore[reportInvalidTypeForm]
 
 
-def prepare(case_type: type) -> None:
+def prepare(case_type: Any) -> None:
     """Do the slow part once, before the process is forked."""
     if not _converts_itself(case_type):
         _adapter(case_type)
 
 
 def encode(case: Any) -> str:
-    if not _converts_itself(type(case)):
+    if not hasattr(case, "to_json"):
         return json.dumps(_adapter(type(case)).dump_python((case,), mode="json")[0])
     try:
         return json.dumps(case.to_json())

@@ -6,7 +6,7 @@ from collections import Counter
 from functools import cache
 from pathlib import Path
 
-from ....properties.law import LAWS, Law
+from ....properties import LAWS, Law
 from ... import table
 from ..declarations import Declarations, Target
 from ..errors import CannotRun

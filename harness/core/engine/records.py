@@ -1,9 +1,9 @@
 """What passes between the processes of a run. A case travels as its JSON text."""
 
-from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
+from ....properties.kit.finding import Finding
 from ..cases import SavedCase
 from ..known import Known
 from ..subjects import Subject
@@ -16,9 +16,15 @@ class Profile(NamedTuple):
     interpreted_examples: int
     """For a family's laws in Triton's interpreter."""
     shrink_seconds: float
+    large_seconds: float
+    """The least time that a law's large cases get."""
 
 
-PROFILES = {"quick": Profile(25, 4, 3), "ci": Profile(100, 14, 10), "deep": Profile(2000, 200, 60)}
+PROFILES = {
+    "quick": Profile(25, 4, 3, 10),
+    "ci": Profile(100, 14, 10, 10),
+    "deep": Profile(2000, 200, 60, 300),
+}
 
 
 @dataclass(frozen=True)
@@ -30,6 +36,11 @@ class Settings:
     examples: int | None = None
     """In place of the profile's number. With 0, only saved cases run."""
     shrink: bool = True
+    large: bool = True
+
+    def as_a_probe(self) -> "Settings":
+        """Just enough to learn whether a law can run."""
+        return replace(self, examples=1, shrink=False, large=False)
 
 
 @dataclass(frozen=True)
@@ -88,6 +99,8 @@ class Opened(NamedTuple):
     project_features: frozenset[str]
     missing_features: frozenset[str]
     aimed: bool
+    requires_large_cases: bool
+    may_be_its_own_subject: bool
     deferrals: dict[str, str]
     """Steps that the law can go on without, and the law that owns them."""
 
@@ -111,33 +124,43 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Failure:
-    kind: Literal["violation", "exception", "hang", "crash"]
-    what: str
-    expected: str
-    actual: str
-    step: int = 0
-    """Counts a case's numbered lines, and is 0 if there are none."""
-    where: tuple[str, ...] = ()
-    detail: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
 class Outcome:
-    """Of one case."""
+    """Of one case. `Trace` describes the fields that a check fills in."""
 
     case: str
-    failure: Failure | None = None
-    inherited: bool = False
-    """The base has this failure too."""
+    findings: tuple[Finding, ...] = ()
+    inherited: tuple[Finding, ...] = ()
+    """The findings that the base has too, which are then not among `findings`."""
+    refusals: tuple[Finding, ...] = ()
+    outputs: frozenset[str] = frozenset()
     discarded: bool = False
     rewritten: bool = False
     hollow: str | None = None
-    """Why the case checked nothing, if it did not."""
     marks: frozenset[str] = frozenset()
-    asserts_held: Counter[str] = field(default_factory=Counter)
-    """How many times each `assert` of the gate held. A hang or a crash leaves no count."""
+    sizes: dict[str, int] = field(default_factory=dict)
+    limit: int | None = None
     fields: tuple[tuple[str, str], ...] = ()
+    """Of a snapshot."""
+    drawn: str | None = None
+    """The case as it was drawn, before anything was left out of it."""
+
+
+@dataclass
+class Counterexample:
+    """A finding, with the case that shows it."""
+
+    finding: Finding
+    case: SavedCase
+    inherited: bool = False
+    unstable: bool = False
+    """It did not repeat."""
+    known: Known | None = None
+    path: str | None = None
+
+    @property
+    def fails(self) -> bool:
+        is_passing = self.unstable and self.finding.way.gives_no_answer
+        return not (self.known or self.inherited or is_passing)
 
 
 @dataclass
@@ -147,6 +170,7 @@ class Result:
     job: Job
     status: Status
     examples: int = 0
+    large_examples: int = 0
     seconds: float = 0.0
     note: str | None = None
     discarded: int = 0
@@ -154,13 +178,12 @@ class Result:
     left_out: dict[str, str] = field(default_factory=dict)
     """Steps that the search went on without, and the law that they break."""
     reached: dict[str, int] = field(default_factory=dict)
-    failure: Failure | None = None
-    counterexample: SavedCase | None = None
-    case_path: str | None = None
-    known: bool = False
-    inherited: bool = False
-    unstable: bool = False
-    """The failure did not repeat."""
+    largest: dict[str, int] = field(default_factory=dict)
+    limit: int | None = None
+    answered: set[str] = field(default_factory=set)
+    """The outputs that were compared."""
+    counterexamples: list[Counterexample] = field(default_factory=list)
+    """One for each output that broke."""
     base_note: str | None = None
     """Why the base could not run the law."""
     cause: Literal["machine", "feature", "lacking"] | None = None
@@ -198,4 +221,38 @@ class Result:
 
     @property
     def fails(self) -> bool:
-        return self.status == "broken" and not self.known and not self.inherited
+        return any(each.fails for each in self.counterexamples)
+
+    @property
+    def outputs(self) -> list[str]:
+        """Those that broke."""
+        return [each.finding.output for each in self.counterexamples if each.finding.output]
+
+    @property
+    def gravest(self) -> Counterexample | None:
+        """It speaks for the result, wherever there is room for only one."""
+        return min(self.counterexamples, key=lambda c: (not c.fails, c.inherited, c.unstable), default=None)
+
+    @property
+    def failure(self) -> Finding | None:
+        return self.gravest and self.gravest.finding
+
+    @property
+    def counterexample(self) -> SavedCase | None:
+        return self.gravest and self.gravest.case
+
+    @property
+    def case_path(self) -> str | None:
+        return self.gravest and self.gravest.path
+
+    @property
+    def known(self) -> bool:
+        return bool(self.gravest and self.gravest.known)
+
+    @property
+    def inherited(self) -> bool:
+        return bool(self.gravest and self.gravest.inherited)
+
+    @property
+    def unstable(self) -> bool:
+        return bool(self.gravest and self.gravest.unstable)

@@ -1,9 +1,9 @@
 """Runs the cases of one law on one backend, in the subject's process."""
 
+import pickle
 import random
 import sys
 import threading
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
@@ -11,7 +11,8 @@ from typing import Any
 
 from hypothesis.errors import UnsatisfiedAssumption
 
-from ....properties.trace import trace
+from ....properties.kit.finding import Broken, Finding, Way
+from ....properties.trace import Brief, NeedsFreshRun, trace
 from ..declarations import Fields
 from ..errors import CannotRun, Unsupported
 from ..loading import asserts
@@ -22,15 +23,15 @@ from .loaded import Loaded
 from .records import Declared, Opened, Outcome
 
 
-def seed_generators() -> None:
+def seed_generators(seed: int = 0) -> None:
     """A law may fill tensors at random, and must fail again when its case is replayed."""
-    random.seed(0)
+    random.seed(seed)
     if numpy_random := sys.modules.get("numpy.random"):
-        numpy_random.seed(0)
+        numpy_random.seed(seed)
     if torch := sys.modules.get("torch"):
-        torch.default_generator.manual_seed(0)
+        torch.default_generator.manual_seed(seed)
         if torch.cuda.is_initialized():
-            torch.cuda.manual_seed_all(0)
+            torch.cuda.manual_seed_all(seed)
 
 
 def _refuse_used_stand_ins(loaded: Loaded, error: BaseException | None = None) -> None:
@@ -84,14 +85,42 @@ class Runner:
         needs, deferrals = (self._law.needs, self._law.deferrals) if self._law else (frozenset[str](), ())
         owners = {d.steps: d.owner for d in deferrals if self._laws[d.owner].needs <= features}
         target = self._target
-        return Opened(features, target.snapshot.project_features, needs - features, target.aimed, owners)
+        return Opened(
+            features,
+            target.snapshot.project_features,
+            needs - features,
+            target.aimed,
+            bool(target.large and target.large.required),
+            target.may_be_its_own_subject,
+            owners,
+        )
 
     def lines(self, case: str) -> tuple[str, ...]:
         return tuple(decode(self._case_type, case).lines())
 
-    def check(self, case: str, law: str) -> Outcome:
+    def check(self, case: str, law: str, brief: Brief) -> Outcome | bytes:
+        """Or the part of the case that must first be run in a fresh process."""
         decoded = decode(self._case_type, case)
-        return self._run(case, lambda: self._laws[law].check(self._opened, decoded) or ())
+        try:
+            return self._run(case, lambda: self._laws[law].check(self._opened, decoded) or (), brief)
+        except NeedsFreshRun as need:
+            return need.part
+
+    def run_part(self, case: str, part: bytes) -> Outcome | bytes:
+        """Its result, or the outcome of the whole case if it gave none."""
+        run_part, decoded, results = self._target.run_part, decode(self._case_type, case), []
+        assert run_part is not None
+        outcome = self._run(
+            case, lambda: results.append(run_part(self._opened, decoded, pickle.loads(part))) or ()
+        )
+        return pickle.dumps(results[0]) if results else outcome
+
+    def large_cases(self, seed: str, small: tuple[str, ...], limit: int | None) -> dict[str, str]:
+        if self._target.large is None:
+            return {}
+        law, drawn = self._law.id if self._law else "", [decode(self._case_type, case) for case in small]
+        cases = self._target.large.make(law, random.Random(seed), drawn, limit)
+        return {name: encode(case) for name, case in cases.items()}
 
     def split(self, case: str, steps: str) -> tuple[str, str] | None:
         """The case for the law that owns `steps`, and the case without them. None if it has none."""
@@ -108,12 +137,18 @@ class Runner:
         decoded = decode(self._case_type, case)
         return self._run(case, lambda: self._target.snapshot.take(self._opened, decoded, features))
 
-    def _run(self, case: str, action: Callable[[], Fields | Any]) -> Outcome:
-        trace.restart()
+    def _findings(self, error: BaseException) -> list[Finding]:
+        findings = self._loaded.blame.findings(error)
+        if isinstance(error, Broken):
+            return findings
+        return [replace(each, step=trace.step, asserts_held=asserts.log.held.total()) for each in findings]
+
+    def _run(self, case: str, action: Callable[[], Fields | Any], brief: Brief | None = None) -> Outcome:
+        trace.restart(brief)
         asserts.log.held.clear()
         seed_generators()
         fields: list[tuple[str, str]] = []
-        failure = None
+        findings: list[Finding] = []
         try:
             try:
                 with self._guard(), _raising_for_threads():
@@ -121,17 +156,22 @@ class Runner:
             finally:
                 _refuse_used_stand_ins(self._loaded, sys.exception())
         except UnsatisfiedAssumption:
-            return Outcome(case, discarded=True, hollow=trace.hollow)
-        except (Unsupported, CannotRun):
+            return Outcome(case, discarded=True)
+        except (Unsupported, CannotRun, NeedsFreshRun):
             raise
         except BaseException as error:
-            failure = replace(self._loaded.blame.failure(error), step=trace.step)
+            findings = self._findings(error)
+        nans = {f"not compared: NaN in {each.what}" for each in trace.refusals if each.way is Way.NAN}
         return Outcome(
             case,
-            failure,
+            tuple(findings),
+            refusals=tuple(trace.refusals),
+            outputs=frozenset(trace.outputs),
+            discarded=not findings and any(each.way is Way.EXCEPTION for each in trace.refusals),
             rewritten=trace.rewritten,
             hollow=trace.hollow,
-            marks=frozenset(trace.marks),
-            asserts_held=Counter(asserts.log.held if failure else ()),
+            marks=frozenset(trace.marks | nans),
+            sizes=trace.sizes,
+            limit=trace.limit,
             fields=tuple(fields),
         )

@@ -1,24 +1,32 @@
-"""The search of one job: saved cases, then drawn ones, until a failure repeats in a fresh process."""
+"""The search of one job: saved cases, drawn ones, then large ones, until each output has broken."""
 
 import time
 from collections.abc import Generator
-from contextlib import closing, suppress
+from contextlib import closing
+from dataclasses import replace
 
+from ....properties.kit.finding import Finding, Way
 from ..cases import SavedCase
-from ..errors import CannotRun, Unsupported
+from ..errors import CannotRun
 from .hosts import host_of
 from .judges import Judge
-from .records import PROFILES, Job, Outcome, Result
+from .large_cases import LargeCases
+from .records import PROFILES, Counterexample, Job, Outcome, Result
+from .settling import Settling
+from .tally import Tally
 
 # Processor time for one step, which usually takes milliseconds. On a GPU, kernels must first be compiled.
 _HANG_SECONDS, _CUDA_HANG_SECONDS = 10.0, 40.0
-# Every hanging candidate costs its whole limit, so shrinking a hang allows only this multiple of the usual
-# time of a case. The result is confirmed under the full limit.
-_SHRINKING_MULTIPLE, _LEAST_SHRINKING_SECONDS = 20, 0.1
+# A large case hangs only after this multiple of the time that the last one took.
+_LARGE_HANG_MULTIPLE = 20
+# Large cases may take this multiple of the drawn ones' time, if that is more than their profile gives them.
+_LARGE_SHARE, _CUDA_LARGE_MULTIPLE = 2, 4
 # Each inherited hang costs the limit twice over, so the search gives up after this many.
 _MAX_INHERITED_HANGS = 3
 # One comparison of two subjects stands for all of a target's laws, and a difference in rounding is rare.
 _DIFF_MULTIPLE = 3
+_MAX_SHRUNK_CASES = 3
+_SMALL_CASES_KEPT = 30
 
 
 def _hang_seconds(job: Job) -> float:
@@ -35,14 +43,6 @@ def _drawn_alike(job: Job) -> list[str]:
     return others if job.side.backend in others else [job.side.backend]
 
 
-def _is_new(outcome: Outcome) -> bool:
-    return outcome.failure is not None and not outcome.inherited
-
-
-def _hangs(outcome: Outcome) -> bool:
-    return outcome.failure is not None and outcome.failure.kind == "hang"
-
-
 class Search:
     def __init__(self, job: Job, judge: Judge, result: Result) -> None:
         self._job, self._judge, self._result = job, judge, result
@@ -54,60 +54,73 @@ class Search:
         self._wanted = wanted if job.settings.examples is None else job.settings.examples
         self._alike = _drawn_alike(job)
         self._draws = (job.declared, self._alike[0], job.settings, self._wanted)
-        self._limit_seconds, self._started = _hang_seconds(job), time.monotonic()
-        self._history: list[str] = []
-        """The cases that the subject's process has run so far."""
-        self._passing_seconds: list[float] = []
-        self._inherited: list[Outcome] = []
-        self._checked_something = False
-        self._why_hollow = "each was discarded"
+        self._tally, self._settling = Tally(result), Settling(job, judge, _hang_seconds(job))
+        self._small: list[str] = []
+        self._shrinks_left = _MAX_SHRUNK_CASES if job.settings.shrink else 0
+        self._found: dict[str, Counterexample] = {}
+        """By output. Beside a base, those that are new."""
+        self._inherited: dict[str, Counterexample] = {}
+        self._inherited_hangs = 0
+        self._passing_fault: Counterexample | None = None
+        """An exception, a hang or a crash that did not repeat."""
+        self._waiting: dict[str, tuple[Outcome, int | None]] | None = {} if job.base else None
+        """Marginal findings, until it is known whether the base has a leak there that rounding may hide."""
 
     def run(self) -> None:
-        if any(map(self._saved_case_fails, self._job.saved)) or self._drawn_case_fails():
-            return
-        if self._inherited:
-            smallest = min(self._inherited, key=lambda outcome: len(outcome.case))
-            self._report(smallest, ())
-            self._result.inherited, self._result.unstable = True, False
-        elif not self._checked_something and (self._wanted or not self._result.examples):
-            raise CannotRun(f"no case was left to check: {self._why_hollow}")
+        for saved in self._job.saved:
+            if not self._is_over():
+                self._try_saved_case(saved)
+        start = time.monotonic()
+        if self._wanted and not self._is_over():
+            self._try_drawn_cases()
+        if self._wanted > 1 and not self._found:
+            self._tally.require_most_answered()
+        if self._small and self._job.settings.large and not self._is_over():
+            self._try_large_cases(time.monotonic() - start)
+        waiting, self._waiting = self._waiting or {}, None
+        for outcome, round in waiting.values():
+            self._settle_all(outcome, round)
+        self._conclude()
 
-    def _saved_case_fails(self, saved: SavedCase) -> bool:
+    def _conclude(self) -> None:
+        result = self._result
+        result.counterexamples = [*self._found.values()]
+        result.counterexamples += [each for name, each in self._inherited.items() if name not in self._found]
+        if result.counterexamples:
+            result.status = "broken"
+            return
+        result.counterexamples = [self._passing_fault] if self._passing_fault else []
+        if self._wanted or not self._passing_fault:
+            self._tally.require_something_checked()
+
+    def _is_over(self) -> bool:
+        if self._inherited_hangs >= _MAX_INHERITED_HANGS:
+            self._result.note = f"the search ended early, after {_MAX_INHERITED_HANGS} inherited hangs"
+            return True
+        gives_no_answer = any(each.finding.way.gives_no_answer for each in self._found.values())
+        return bool(self._found) and (gives_no_answer or self._result.answered <= self._found.keys())
+
+    def _try_saved_case(self, saved: SavedCase) -> None:
         try:
             for case in (*saved.before, saved.case):
                 self._judge.bench.call("lines", case)
         except CannotRun as error:
             raise CannotRun(f"{saved.path or 'a case'} is not a usable case file: {error}") from None
-        if saved.before:
-            self._restart()
-            self._history += saved.before
-            outcome = self._count(self._judge.judge(saved.case, self._limit_seconds, saved.before))
-        else:
-            outcome = self._look_at(saved.case)
-        return _is_new(outcome) and self._settle(outcome, outcome)
+        outcome = (
+            self._settling.afresh(saved.case, saved.before) if saved.before else self._look_at(saved.case)
+        )
+        self._take(outcome, None)
 
-    def _drawn_case_fails(self) -> bool:
-        if not self._wanted:
-            return False
-        with closing(self._drawn_cases()) as cases:
-            for round, case in cases:
-                outcome = self._look_at(case)
-                if _is_new(outcome) and self._settle(outcome, self._shrink(round, case, outcome)):
-                    return True
-                if sum(map(_hangs, self._inherited)) >= _MAX_INHERITED_HANGS:
-                    self._result.note = (
-                        f"the search ended early, after {_MAX_INHERITED_HANGS} inherited hangs"
-                    )
-                    break
-        return False
-
-    def _drawn_cases(self) -> Generator[tuple[int, str], None, None]:
+    def _try_drawn_cases(self) -> None:
         """Until the wanted number have run and one has checked something, or the strategy has no more."""
         goal = self._result.examples + self._wanted
         with closing(self._offered_cases()) as cases:
-            for case in cases:
-                yield case
-                if self._result.examples >= goal and (self._checked_something or self._inherited):
+            for round, case in cases:
+                self._small += [case][: _SMALL_CASES_KEPT - len(self._small)]
+                self._take(self._look_at(case), round)
+                has_a_verdict = self._tally.checked_something or self._inherited or self._found
+                is_hopeless = self._tally.unanswered > self._wanted > 1
+                if self._is_over() or is_hopeless or (self._result.examples >= goal and has_a_verdict):
                     return
 
     def _offered_cases(self) -> Generator[tuple[int, str], None, None]:
@@ -126,101 +139,85 @@ class Search:
                 if len(drawn) >= self._wanted:
                     drawer.send(1)
 
+    def _try_large_cases(self, drawn_seconds: float) -> None:
+        job, settling = self._job, self._settling
+        seconds = self._profile.large_seconds * (_CUDA_LARGE_MULTIPLE if job.side.backend == "cuda" else 1)
+        seed = f"{job.settings.seed} {job.declared.law}"
+        large = LargeCases(self._judge.bench, seed, self._small, max(seconds, _LARGE_SHARE * drawn_seconds))
+        for case in large:
+            settling.limit_seconds = max(settling.limit_seconds, _LARGE_HANG_MULTIPLE * large.last_seconds)
+            try:
+                outcome = self._look_at(case)
+            except CannotRun as error:
+                if large.is_out_of_memory(str(error)):
+                    break
+                raise
+            large.note(outcome)
+            if not any(f.way is Way.HANG and large.is_out_of_memory(f.actual) for f in outcome.findings):
+                self._take(outcome, 0, large=True)
+            if self._is_over():
+                return
+        self._result.note = large.shortfall
+
     def _look_at(self, case: str) -> Outcome:
         start = time.monotonic()
-        outcome = self._judge.first_look(case, self._limit_seconds)
-        if outcome.failure is None:
-            self._passing_seconds.append(time.monotonic() - start)
-        return self._count(outcome)
+        outcome = self._judge.first_look(case, self._settling.limit_seconds)
+        self._settling.history.append(outcome.case)
+        if not outcome.findings and not outcome.inherited:
+            self._settling.passing_seconds.append(time.monotonic() - start)
+        return replace(outcome, drawn=case)
 
-    def _count(self, outcome: Outcome) -> Outcome:
-        result = self._result
-        self._history.append(outcome.case)
-        self._why_hollow = outcome.hollow or self._why_hollow
-        if outcome.discarded:
-            result.discarded += 1
-            return outcome
-        self._checked_something |= outcome.hollow is None and outcome.failure is None
-        result.examples += 1
-        result.rewritten += outcome.rewritten
-        for mark in outcome.marks:
-            result.reached[mark] = result.reached.get(mark, 0) + 1
-        if outcome.inherited:
-            self._inherited.append(outcome)
-        return outcome
+    def _take(self, outcome: Outcome, round: int | None, *, large: bool = False) -> None:
+        """`round` is the one in which the case was drawn. A saved case has none, and is not shrunk."""
+        self._tally.count(outcome, large=large)
+        self._keep_inherited(outcome)
+        for finding in outcome.findings:
+            if self._waiting is not None and finding.marginal:
+                self._waiting.setdefault(finding.output, (outcome, round))
+        self._settle_all(outcome, round)
 
-    def _shrink(self, round: int, drawn: str, first: Outcome) -> Outcome:
-        if not self._job.settings.shrink:
-            return first
-        hangs, smallest = _hangs(first), first
-        usual_seconds = sorted(self._passing_seconds or [0.0])[len(self._passing_seconds) // 2]
-        short_seconds = max(_LEAST_SHRINKING_SECONDS, _SHRINKING_MULTIPLE * usual_seconds)
-        limit_seconds = min(self._limit_seconds, short_seconds) if hangs else self._limit_seconds / 5
-        deadline = None
-        with closing(host_of(*self._job.side).process_to_draw()) as shrinker, suppress(CannotRun):
-            shrinker.send(("shrink", (*self._draws, round, drawn)))
-            # It first draws the round again. On a big case, it may then think for minutes between candidates.
-            patience_seconds = time.monotonic() - self._started + self._profile.shrink_seconds
-            while (message := shrinker.receive(patience_seconds))[0] == "case":
-                patience_seconds = self._profile.shrink_seconds
-                deadline = deadline or time.monotonic() + self._profile.shrink_seconds
-                if time.monotonic() > deadline:
-                    break
-                outcome = Outcome(message[1])
-                # On a smaller case, these take nothing from the finding.
-                with suppress(CannotRun, Unsupported):
-                    outcome = self._judge.first_look(message[1], limit_seconds)
-                # Under the short limit a case may only be slow, and a wrong value is the clearer finding.
-                fails = _is_new(outcome) and (hangs or not _hangs(outcome))
-                smallest = outcome if fails else smallest
-                shrinker.send(fails)
-        return smallest
+    def _keep_inherited(self, outcome: Outcome) -> None:
+        self._inherited_hangs += any(finding.way is Way.HANG for finding in outcome.inherited)
+        for finding in outcome.inherited:
+            kept = self._inherited.get(finding.output)
+            if kept is None or len(outcome.case) < len(kept.case.case):
+                self._inherited[finding.output] = Counterexample(
+                    finding, self._saved(outcome), inherited=True
+                )
 
-    def _restart(self) -> None:
-        self._judge.close()
-        self._history = []
+    def _unsettled(self, outcome: Outcome) -> list[Finding]:
+        def counts(finding: Finding) -> bool:
+            may_be_the_old_leak = self._waiting is not None or finding.output in self._inherited
+            return finding.output not in self._found and not (finding.marginal and may_be_the_old_leak)
 
-    def _afresh(self, case: str, before: tuple[str, ...] = ()) -> Outcome:
-        self._restart()
-        self._history += [*before, case]
-        return self._judge.judge(case, self._limit_seconds, before)
+        return list(filter(counts, outcome.findings))
 
-    def _settle(self, first: Outcome, shrunk: Outcome) -> bool:
-        """Look again at a failure in fresh processes. False if it is no reason to end the search."""
-        earlier = tuple(self._history[:-1])
-        if shrunk.case != first.case and _is_new(again := self._afresh(shrunk.case)):
-            return self._report(again, ())
-        again, before = self._afresh(first.case), ()
-        if again.failure is None and earlier:
-            again, before = self._afresh(first.case, earlier), earlier
-        if _is_new(again):
-            return self._report(again, self._fewest(before, first.case))
-        if again.inherited:
-            self._inherited.append(again)
-            return False
-        assert first.failure is not None
-        wrong_value = first.failure.kind == "violation"
-        self._report(first, ())
-        self._result.status, self._result.unstable = "broken" if wrong_value else "held", True
-        return wrong_value
+    def _settle_all(self, outcome: Outcome, round: int | None) -> None:
+        earlier = tuple(self._settling.history[:-1]) if outcome.findings else ()
+        for finding in outcome.findings:
+            if finding in self._unsettled(outcome):
+                self._settle(finding, outcome, round, earlier)
+        self._judge.settled = frozenset(self._found)
 
-    def _fewest(self, before: tuple[str, ...], case: str) -> tuple[str, ...]:
-        """Drop ever shorter runs of the earlier cases, for as long as `case` still fails after the rest."""
-        deadline, length = time.monotonic() + self._profile.shrink_seconds, len(before)
-        while length := length // 2:
-            start = 0
-            while start < len(before) and time.monotonic() < deadline:
-                fewer = before[:start] + before[start + length :]
-                if fewer and _is_new(self._afresh(case, fewer)):
-                    before = fewer
-                else:
-                    start += length
-        return before
+    def _settle(self, finding: Finding, first: Outcome, round: int | None, earlier: tuple[str, ...]) -> None:
+        def shows(outcome: Outcome) -> list[Finding]:
+            return [each for each in self._unsettled(outcome) if each.output == finding.output]
 
-    def _report(self, outcome: Outcome, before: tuple[str, ...]) -> bool:
+        shrunk = first
+        if round is not None and self._shrinks_left:
+            self._shrinks_left -= 1
+            shrunk = self._settling.shrink((*self._draws, round, first.drawn or first.case), first, shows)
+        again, before = self._settling.confirm(first, shrunk, earlier, shows)
+        if shows(again):
+            case = self._saved(again, before)
+            self._found |= {each.output: Counterexample(each, case) for each in self._unsettled(again)}
+        elif any(each.output == finding.output for each in again.inherited):
+            self._keep_inherited(again)
+        elif finding.way.gives_no_answer:
+            self._passing_fault = Counterexample(finding, self._saved(first), unstable=True)
+        else:
+            self._found[finding.output] = Counterexample(finding, self._saved(first), unstable=True)
+
+    def _saved(self, outcome: Outcome, before: tuple[str, ...] = ()) -> SavedCase:
         result, lines = self._result, self._judge.bench.call("lines", outcome.case)
-        result.status, result.failure, result.unstable = "broken", outcome.failure, False
-        result.counterexample = SavedCase(
-            result.law, outcome.case, result.target, before, result.subject, lines
-        )
-        return True
+        return SavedCase(result.law, outcome.case, result.target, before, result.subject, lines)

@@ -22,7 +22,7 @@ from typing import Any, NoReturn
 
 import psutil
 
-from ....properties.law import Scope
+from ....properties import Scope
 from ....properties.trace import trace
 from ..errors import CannotRun, Unavailable, Unsupported
 from ..loading.importing import defines

@@ -2,14 +2,14 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
 
+from ....properties.kit.finding import Finding
 from ..commands.check import Report
 from ..commands.control import Control
 from ..commands.control_tests import Trials
 from ..commands.planning import Examined
-from ..engine.records import Result
+from ..engine.records import Counterexample, Result
 from ..subjects import Subject
 from .trials import trials_json
 
@@ -18,7 +18,9 @@ _SUBJECT_FIELDS = ("name", "kind", "location", "version", "commit", "sha256", "g
 _RESULT_FIELDS = (
     *("subject", "target", "law", "backend", "status", "examples", "seconds", "known", "inherited"),
     *("unstable", "note", "base_note", "discarded", "rewritten", "left_out", "reached", "worker"),
+    *("outputs", "large_examples", "largest", "limit"),
 )
+_FAILURE_FIELDS = ("what", "expected", "actual", "step", "where", "detail", "output", "way", "exception")
 
 
 def _dump(**fields: Any) -> str:
@@ -40,14 +42,36 @@ def _subject(examined: Examined) -> dict[str, Any]:
     }
 
 
+def _failure(finding: Finding) -> dict[str, Any]:
+    return {
+        "kind": finding.way if finding.way.gives_no_answer else "violation",
+        **{name: getattr(finding, name) for name in _FAILURE_FIELDS},
+    }
+
+
+def _counterexample(found: Counterexample | None) -> dict[str, Any]:
+    return {
+        "case": found and found.path,
+        "failure": found and _failure(found.finding),
+        "counterexample": found and json.loads(found.case.case),
+        "before": [json.loads(case) for case in found.case.before] if found else [],
+    }
+
+
 def _result(result: Result) -> dict[str, Any]:
-    saved = result.counterexample
     return {
         **{name: getattr(result, name) for name in _RESULT_FIELDS},
-        "case": result.case_path,
-        "failure": result.failure and asdict(result.failure),
-        "counterexample": saved and json.loads(saved.case),
-        "before": [json.loads(case) for case in saved.before] if saved else [],
+        **_counterexample(result.gravest),
+        "findings": [
+            {
+                **_failure(each.finding),
+                "known": bool(each.known),
+                "inherited": each.inherited,
+                "unstable": each.unstable,
+                "case": each.path,
+            }
+            for each in result.counterexamples
+        ],
     }
 
 

@@ -5,6 +5,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from ..commands.check import Report
 from ..engine.records import Result
 from . import wording
+from .findings import finding_lines
 from .wording import printable
 
 
@@ -20,7 +21,7 @@ def _add_result(suite: Element, result: Result) -> None:
     status = wording.status_of(result)
     if failure := result.failure:
         message = f"{status}: {failure.what}: expected {failure.expected}, got {failure.actual}"
-        body = "\n".join(wording.finding_lines(result))
+        body = "\n".join(finding_lines(result))
         _add(case, "failure" if result.fails else "skipped", body, message=message)
     elif result.status == "error":
         _add(case, "error", result.note or "", message=f"{status}: {result.note}")

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from ..commands.check import Report
 from ..commands.planning import Examined
 from . import wording
+from .findings import finding_lines
 from .wording import printable
 
 
@@ -55,7 +56,7 @@ def check_markdown(report: Report) -> str:
     parts += [f"- **{_text(problem)}**" for problem in wording.problems(report)]
     parts += [f"- warning: {_text(warning)}" for warning in report.warnings]
     for result in wording.findings(report.results):
-        title, details = _text(wording.finding_title(result)), _block(wording.finding_lines(result))
+        title, details = _text(wording.finding_title(result)), _block(finding_lines(result))
         parts.append(f"<details><summary>{title}</summary>\n\n{details}\n\n</details>")
     for examined in report.subjects:
         parts += [f"### {_text(examined.subject.name)}", _about(examined, report)]

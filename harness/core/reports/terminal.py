@@ -12,6 +12,7 @@ from ..commands.planning import Examined
 from ..engine.records import Declared, Result
 from . import wording
 from .console import STYLES, say, table
+from .findings import case_lines, finding_lines, fitted, value_lines
 from .trials import show_trials
 
 
@@ -21,8 +22,8 @@ def _show_subject(examined: Examined, label: str = "") -> None:
 
 
 def _show_finding(result: Result) -> None:
-    say("", wording.finding_title(result), style=STYLES[wording.status_of(result)])
-    say(*wording.finding_lines(result), indent=2)
+    say("", *fitted([wording.finding_title(result)]), style=STYLES[wording.status_of(result)])
+    say(*finding_lines(result), indent=2)
 
 
 def _conclude(line: str, exit_code: int, problems: Sequence[str] = (), warnings: Sequence[str] = ()) -> None:
@@ -64,6 +65,10 @@ def _show_comparisons(control: Control) -> None:
         remarks = [f"old: {line}" for line in wording.caveats([old])]
         remarks += [f"old: {old.note}"] if old.cause == "lacking" else []
         remarks += [f"new: {line}" for line in wording.caveats([new])]
+        if pair.verdict == "still broken" and (
+            mended := sorted((set(old.outputs) & new.answered) - set(new.outputs))
+        ):
+            remarks.append(f"no longer broken: {', '.join(mended)}")
         statuses = (wording.status_of(old), "broken" if new.inherited else wording.status_of(new))
         rows.append((new.label, new.backend, *statuses, pair.verdict, "; ".join(remarks)))
     table(("law", "backend", "old", "new", "verdict", ""), rows)
@@ -91,10 +96,10 @@ def show_control(laws: Control | None, tests: Trials | None, exit_code: int, war
 def show_diff(diff: Diff) -> None:
     labels = (diff.first.subject.name, diff.second.subject.name)
     for result in diff.results:
-        if result.failure:
+        if found := result.gravest:
             say("", f"the {result.label} differs ({result.backend})", style="bold red")
-            first, *values = wording.failure_lines(result.failure, labels)
-            say(*wording.case_lines(result), f"first differing field: {first}", *values, indent=2)
+            first, *values = value_lines(found.finding, labels)
+            say(*fitted([*case_lines(found), f"first differing field: {first}", *values]), indent=2)
     say("")
     _show_subject(diff.first)
     _show_subject(diff.second)

@@ -1,13 +1,11 @@
 """The sentences that the terminal, JUnit and Markdown reports share. All are plain text."""
 
-import shlex
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 from ..commands.check import Report
 from ..commands.planning import Examined
-from ..engine.records import Failure, Result
+from ..engine.records import Result
 from ..sources.trees import Tree
 from ..subjects import Subject
 
@@ -20,7 +18,7 @@ def printable(text: str) -> str:
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+    return f"{number} {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def status_of(result: Result) -> str:
@@ -49,12 +47,17 @@ def by_law(results: Iterable[Result]) -> dict[str, list[Result]]:
 
 
 def caveats(results: Sequence[Result]) -> list[str]:
-    """All that was skipped, rewritten or refused for one law, on any backend."""
+    """All that was skipped, rewritten or refused for one law on any backend, and its largest sizes."""
     lines = [result.note for result in results if result.note and result.status != "error"]
     if discarded := sum(result.discarded for result in results):
         lines.append(f"{count(discarded, 'case')} discarded")
     if rewritten := sum(result.rewritten for result in results):
         lines.append(f"{count(rewritten, 'case')} rewritten")
+    if largest := _sizes(results):
+        lines.append(
+            f"up to {' and '.join(count(size, unit.removesuffix('s')) for unit, size in largest.items())}"
+        )
+    lines += [f"it takes at most {count(result.limit, 'token')}" for result in results if result.limit]
     for state, times in _reached(results).items():
         if state.startswith(_NOT_COMPARED):
             lines.append(f"{state}, in {count(times, 'case')}")
@@ -63,6 +66,12 @@ def caveats(results: Sequence[Result]) -> list[str]:
         if result.base_note and result.fails:
             lines.append(f"counts as new, since the base cannot run it: {result.base_note}")
     return list(dict.fromkeys(lines))
+
+
+def _sizes(results: Sequence[Result]) -> dict[str, int]:
+    """The largest that every backend compared."""
+    sizes = [result.largest for result in results if result.largest]
+    return {unit: min(own[unit] for own in sizes) for unit in (sizes[0] if sizes else ())}
 
 
 def _reached(results: Sequence[Result]) -> Counter[str]:
@@ -102,59 +111,6 @@ def subject_lines(examined: Examined) -> list[str]:
         lines[-1] += " (interpreter: the Triton kernels, in Triton's interpreter on the CPU)"
     lines += [f"did not run: {name} ({reason})" for name, reason in examined.backends.items() if reason]
     return [line for line in (*lines, *examined.contents.notes) if line]
-
-
-def failure_lines(failure: Failure, labels: tuple[str, str] = ("expected", "actual")) -> list[str]:
-    width = max(map(len, labels)) + 1
-    return [
-        f"at step {failure.step}, {failure.what}" if failure.step else failure.what,
-        *(f"  {line}" for line in failure.detail),
-        f"  {labels[0] + ':':<{width}} {failure.expected}",
-        f"  {labels[1] + ':':<{width}} {failure.actual}",
-        *(f"  in {frame}" for frame in failure.where),
-    ]
-
-
-def _from_here(path: str) -> str:
-    relative = str(Path(path).relative_to(Path.cwd())) if Path(path).is_relative_to(Path.cwd()) else path
-    return f"./{relative}" if relative.startswith("-") else relative
-
-
-def replay_command(result: Result) -> str:
-    subject, settings = result.job.side.subject, result.job.settings
-    words = ["bystander", "replay", _from_here(result.case_path or ""), subject.name]
-    for gate in subject.gates if subject.kind == "gate" else ():
-        words += ["--gate", _from_here(gate)]
-    if settings.hang_seconds:
-        words += ["--timeout", f"{settings.hang_seconds:g}"]
-    return shlex.join(words)
-
-
-def case_lines(result: Result) -> list[str]:
-    assert result.failure is not None and result.counterexample is not None
-    step, case = result.failure.step, result.counterexample
-    lines = [f"  {line}" for line in case.lines]
-    if step and not any(line.startswith(f"{step}. ") for line in case.lines):
-        lines.append("  and then the law's own closing steps")
-    if case.before:
-        earlier = count(len(case.before), "earlier case")
-        lines.append(
-            f"It fails only after {earlier} in the same process: something keeps state between them."
-        )
-    if result.unstable:
-        lines.append("It did not fail again in a fresh process, so its replay may pass.")
-    return lines
-
-
-def finding_lines(result: Result) -> list[str]:
-    """A broken law in full: its sentence, the case, both values, and how to see it again."""
-    assert result.failure is not None
-    lines = [
-        *filter(None, [result.job.declared.sentence]),
-        *case_lines(result),
-        *failure_lines(result.failure),
-    ]
-    return [*lines, f"replay: {replay_command(result)}"] if result.case_path else lines
 
 
 def finding_title(result: Result) -> str:

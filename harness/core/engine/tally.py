@@ -1,0 +1,64 @@
+"""Counts a job's cases into its result, and refuses to call a law held that too few of them checked."""
+
+from collections import Counter
+
+from ....properties.kit.finding import Way
+from ..errors import CannotRun
+from .records import Outcome, Result
+
+
+def _why_unanswered(outcome: Outcome) -> str | None:
+    """The cause, and how to declare it. A case that the gate discarded with `assume` has none."""
+    for refusal in () if outcome.findings else outcome.refusals:
+        if refusal.way is Way.EXCEPTION:
+            return f"the subject raised {refusal.actual}. {refusal.detail[0]}"
+        if refusal.leak == 1:
+            return f"{refusal.what} was all NaN. {refusal.detail[0]}"
+    is_left_out = outcome.discarded or f"not compared: {outcome.hollow}" in outcome.marks
+    return outcome.hollow if is_left_out else None
+
+
+class Tally:
+    def __init__(self, result: Result) -> None:
+        self._result = result
+        self._tried = 0
+        self._unanswered = Counter[str]()
+        self._why_hollow = "each was discarded"
+        self.checked_something = False
+
+    @property
+    def unanswered(self) -> int:
+        return self._unanswered.total()
+
+    def count(self, outcome: Outcome, *, large: bool = False) -> None:
+        result, why = self._result, _why_unanswered(outcome)
+        self._why_hollow = why or outcome.hollow or self._why_hollow
+        if not large and (why or not outcome.discarded):
+            self._tried += 1
+            self._unanswered.update(filter(None, [why]))
+        result.limit = min(filter(None, [result.limit, outcome.limit]), default=None)
+        if outcome.discarded:
+            result.discarded += 1
+            return
+        result.examples += not large
+        result.large_examples += large
+        result.rewritten += outcome.rewritten
+        result.answered |= outcome.outputs
+        for mark in outcome.marks:
+            result.reached[mark] = result.reached.get(mark, 0) + 1
+        if not why and not outcome.hollow:
+            self.checked_something |= not outcome.findings and not outcome.inherited
+            for unit, size in outcome.sizes.items():
+                result.largest[unit] = max(size, result.largest.get(unit, 0))
+
+    def require_something_checked(self) -> None:
+        if not self.checked_something:
+            raise CannotRun(f"no case was left to check: {self._why_hollow}")
+
+    def require_most_answered(self) -> None:
+        if 2 * self.unanswered > self._tried:
+            ((cause, _),) = self._unanswered.most_common(1)
+            raise CannotRun(
+                f"{self.unanswered} of {self._tried} cases were discarded or not compared, "
+                f"most often since {cause}"
+            )

@@ -1,0 +1,126 @@
+"""Watches torch's operators: to round them in another way, or to see which of them draw random numbers."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+# These only choose or move values. Were their results moved, a row's maximum would equal none of its values.
+_EXACT = {
+    *("abs", "neg", "sign", "relu", "clamp", "clamp_min", "clamp_max", "hardtanh", "nan_to_num"),
+    *("maximum", "minimum", "max", "min", "amax", "amin", "aminmax", "cummax", "cummin"),
+    *("sort", "topk", "kthvalue", "median", "nanmedian", "mode", "unique", "_unique2"),
+    *("max_pool1d", "max_pool2d", "max_pool2d_with_indices"),
+    *("where", "masked_fill", "masked_scatter", "masked_select", "embedding", "gather", "scatter"),
+    *("index", "index_put", "index_select", "index_copy", "index_fill", "take", "take_along_dim"),
+    *("cat", "stack", "clone", "contiguous", "reshape", "flatten", "flip", "roll", "tril", "triu"),
+    *("repeat", "repeat_interleave", "pad", "constant_pad_nd", "_unsafe_view", "set", "resize"),
+    *("fill", "full", "full_like", "new_full", "scalar_tensor", "lift_fresh", "lift_fresh_copy"),
+    *("slice_backward", "select_backward", "slice_scatter", "select_scatter"),
+}
+_CASTS = frozenset({"_to_copy", "to", "copy"})
+# A whole number that is this many units or more may have been rounded to be whole.
+_WHOLE_BY_CHANCE = 1 / 16
+
+
+def _tensors(values: Iterable[Any]) -> Iterator[torch.Tensor]:
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            yield value
+        elif isinstance(value, list | tuple):
+            yield from _tensors(value)
+
+
+def _memory(tensor: torch.Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()
+
+
+def _unit(tensor: torch.Tensor) -> float:
+    return torch.finfo(tensor.dtype).eps if tensor.is_floating_point() and tensor.element_size() > 1 else 0.0
+
+
+class _Mode(TorchDispatchMode):
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Or torch imports its compiler at the first operator, which takes seconds."""
+        return False
+
+
+class OtherRounding(_Mode):
+    """Moves each operator's float output by up to one unit of its own dtype.
+
+    With a `mask`, what follows from it and from constants alone is left as it is. To round a length in
+    another way is a real fault, and must not pass for noise.
+    """
+
+    def __init__(self, seed: int, mask: torch.Tensor | None = None) -> None:
+        super().__init__()
+        self._seed = seed
+        self._generators: dict[torch.device, torch.Generator] = {}
+        self._from_the_mask = None if mask is None else {_memory(mask)}
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **kwargs or {})
+        name, operands = (
+            func.overloadpacket.__name__.rstrip("_"),
+            list(_tensors([args, *(kwargs or {}).values()])),
+        )
+        is_structure = self._follow_the_mask(func, name, operands, list(_tensors([result])))
+        if is_structure or name in _EXACT or "empty" in name or torch.Tag.inplace_view in func.tags:
+            return result
+        for output in _tensors([result]):
+            is_a_view = not func._schema.is_mutable and _memory(output) in map(_memory, operands)
+            if not is_a_view and (unit := _unit(output)):
+                if name not in _CASTS:
+                    self._move(output, unit)
+                elif operands[-1].dtype != output.dtype:
+                    self._move(output, max(unit, _unit(operands[-1])))
+        return result
+
+    def _follow_the_mask(
+        self, func: Any, name: str, operands: list[torch.Tensor], outputs: list[torch.Tensor]
+    ) -> bool:
+        if self._from_the_mask is None:
+            return False
+        # `lift_fresh` brings in `torch.tensor([...])`. What is `empty` may be filled by a kernel, unseen.
+        is_structure = name == "lift_fresh" or self._from_the_mask.issuperset(map(_memory, operands))
+        if "empty" in name or torch.Tag.nondeterministic_seeded in func.tags:
+            is_structure = False
+        update = self._from_the_mask.update if is_structure else self._from_the_mask.difference_update
+        update(map(_memory, outputs))
+        return is_structure
+
+    def _move(self, output: torch.Tensor, unit: float) -> None:
+        """Whole numbers stay, since they are counts or flags more often than not."""
+        if output.device not in self._generators:
+            self._generators[output.device] = torch.Generator(output.device).manual_seed(self._seed)
+        generator, values = self._generators[output.device], output.detach()
+        steps = torch.randint(
+            -1, 2, output.shape, generator=generator, dtype=output.dtype, device=output.device
+        )
+        steps.masked_fill_((values.frac() == 0) & (values.abs() < _WHOLE_BY_CHANCE / unit), 0)
+        values.mul_(steps.mul_(unit).add_(1))
+
+
+def generator_state(device: str) -> bytes:
+    generators = [torch.default_generator, *(torch.cuda.default_generators if device == "cuda" else ())]
+    return b"".join(generator.get_state().numpy().tobytes() for generator in generators)
+
+
+class RandomDraws(_Mode):
+    """Lists the operators that move torch's own generator, each with the shapes that it gave."""
+
+    def __init__(self, device: str) -> None:
+        super().__init__()
+        self._device = device
+        self.draws: list[object] = []
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if torch.Tag.nondeterministic_seeded not in func.tags:
+            return func(*args, **kwargs or {})
+        before = generator_state(self._device)
+        result = func(*args, **kwargs or {})
+        if generator_state(self._device) != before:
+            self.draws.append((str(func), [tuple(output.shape) for output in _tensors([result])]))
+        return result

@@ -1,0 +1,103 @@
+"""The one record of a finding, from the law that makes it to the report that shows it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+# A leak of exactly ten times the old one must count, however its size was rounded.
+_TENFOLD = 9.9
+
+
+class Way(StrEnum):
+    """How an output broke."""
+
+    VALUE = "value"
+    NAN = "nan"
+    SHAPE = "shape"
+    EXCEPTION = "exception"
+    HANG = "hang"
+    CRASH = "crash"
+
+    @property
+    def gives_no_answer(self) -> bool:
+        return self in (Way.EXCEPTION, Way.HANG, Way.CRASH)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """An output that broke a law, and how."""
+
+    way: Way
+    what: str
+    expected: str
+    actual: str
+    output: str = ""
+    """Such as `result['loss']`. It is empty where a law has one verdict for its whole case."""
+    exception: str = ""
+    """The name of its type."""
+    step: int = 0
+    """Counts a case's numbered lines, and is 0 if there are none."""
+    asserts_held: int = 0
+    """How far a law without numbered steps had come."""
+    where: tuple[str, ...] = ()
+    detail: tuple[str, ...] = ()
+    leak: float = 0.0
+    """The gap, relative to the result."""
+    marginal: bool = False
+    """The gap is so near what is allowed that a harmless change can move it to either side."""
+    refusal: bool = False
+    """The subject gives no answer however the case is arranged. That counts only if a base gives one."""
+    doubt: str = ""
+    """Why this may be the gate's mistake. It is then an error, unless a known entry says that it is meant."""
+
+    def is_inherited_from(self, old: "Finding") -> bool:
+        """Whether `old`, on the same case, breaks the same output in the same way, as early and as much."""
+        if (self.output, self.way, self.exception) != (old.output, old.way, old.exception):
+            return False
+        if (self.step, self.asserts_held) < (old.step, old.asserts_held):
+            return False
+        return self.leak <= _TENFOLD * old.leak
+
+
+class Broken(Exception):
+    """A law is broken, in one output or in several."""
+
+    def __init__(self, findings: Sequence[Finding]) -> None:
+        super().__init__("; ".join(f"{f.what}: expected {f.expected}, got {f.actual}" for f in findings))
+        self.findings = tuple(findings)
+
+
+class Raised(Exception):
+    """A call of a target raised. A law may try other calls before it asks whose fault that was."""
+
+    def __init__(self, error: Exception, *, failed_check: bool, blame: Callable[[], list[Finding]]) -> None:
+        self.error = error
+        self.failed_check = failed_check
+        """It was an `assert` or the like in the gate, which breaks the law whatever else happens."""
+        self.findings = blame
+        """Raises an error, which ends the job, if the exception was not the subject's."""
+
+    def __str__(self) -> str:
+        return f"{type(self.error).__name__}: {str(self.error).strip().partition(chr(10))[0][:300]}"
+
+    def refusal(self, output: str, advice: str) -> Finding:
+        """`advice` says how to declare that the subject takes no such case."""
+        name = type(self.error).__name__
+        return Finding(
+            Way.EXCEPTION,
+            "a valid call",
+            "an answer",
+            str(self),
+            output,
+            name,
+            detail=(advice,),
+            refusal=True,
+        )
+
+
+class Misdeclared(Exception):
+    """A target is not what its declaration says. The message goes on from the target's name."""
+
+
+class NothingToCheck(Exception):
+    """The declaration leaves a law nothing to try."""

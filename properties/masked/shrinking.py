@@ -1,0 +1,131 @@
+"""Cuts a failing case down: to few, short rows of round numbers, and the least change."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from .aims import filler_for
+from .cases import Case, Padding, Rows, Values
+from .declaration import Declaration
+
+_SEEDS_FOR_ROUND_VALUES = range(2, 8)
+
+
+def _with(case: Case[Any], rows: Rows | None = None, /, **fields: Any) -> Case[Any]:
+    """With those of the fields that its change has."""
+    own = {name: value for name, value in fields.items() if hasattr(case.change, name)}
+    return Case(rows or case.rows, replace(case.change, **own))
+
+
+def _keeping(case: Case[Any], kept: list[int]) -> Case[Any]:
+    old = vars(case.change)
+
+    def moved(position: int) -> int:
+        return sum(row < position for row in kept)
+
+    return _with(
+        case,
+        case.rows.chosen(kept),
+        left=[old["left"][row] for row in kept] if old.get("left") else [],
+        gaps=[old["gaps"][row] for row in kept] if old.get("gaps") else [],
+        idle=[moved(position) for position in old.get("idle", ())],
+        order=[moved(row) for row in old.get("order", ()) if row in kept],
+        cuts=sorted({moved(row) for row in old.get("cuts", ())} - {0, len(kept)}),
+    )
+
+
+def _fewer_rows(case: Case[Any]) -> Iterator[Case[Any]]:
+    """A row that goes may leave its width behind as padding."""
+    lengths = case.rows.lengths
+    count = len(lengths)
+    while count := count // 2:
+        for start in range(len(lengths) - count, -1, -count):
+            fewer = _keeping(case, [*range(start), *range(start + count, len(lengths))])
+            yield fewer
+            if lost := max(lengths) - max(fewer.rows.lengths):
+                yield _with(fewer, padding=case.change.padding + lost)
+
+
+def _lower(number: int, least: int) -> Iterator[int]:
+    """The boldest first."""
+    step = number - least
+    while step > 0:
+        yield number - step
+        step //= 2
+
+
+def _with_lengths(case: Case[Any], lengths: list[int]) -> Case[Any]:
+    old_gaps = getattr(case.change, "gaps", [])
+    gaps = [[min(token, n - 1) for token in own if n > 1] for own, n in zip(old_gaps, lengths, strict=False)]
+    return _with(case, replace(case.rows, lengths=lengths), gaps=gaps)
+
+
+def _shorter_rows(case: Case[Any], shortest: int) -> Iterator[Case[Any]]:
+    lengths = case.rows.lengths
+    for most in _lower(max(lengths), shortest):
+        yield _with_lengths(case, [min(length, most) for length in lengths])
+    for least in _lower(min(lengths), shortest):
+        yield _with_lengths(case, [length - min(lengths) + least for length in lengths])
+    for row, length in enumerate(lengths):
+        for shorter in _lower(length, shortest):
+            yield _with_lengths(case, [*lengths[:row], shorter, *lengths[row + 1 :]])
+
+
+def _less(value: Any) -> Iterator[Any]:
+    """Of a number, of a list that may lose items, or of a filler."""
+    if isinstance(value, int):
+        yield from _lower(value, 0)
+    elif isinstance(value, dict):
+        for name, numbers in value.items():
+            yield {other: each for other, each in value.items() if other != name}
+            yield from ({**value, name: [number]} for number in numbers[:2] if numbers[1:])
+    else:
+        yield from ([*value[:index], *value[index + 1 :]] for index in range(len(value)))
+
+
+def _smaller_changes(case: Case[Padding]) -> Iterator[Case[Any]]:
+    for name, value in vars(case.change).items():
+        if name in ("left", "gaps"):
+            options = [[]] if value else []
+            for row, own in enumerate(value):
+                options += ([*value[:row], less, *value[row + 1 :]] for less in _less(own))
+        elif name == "order":
+            options = []
+        else:
+            options = list(_less(value))
+        yield from (_with(case, **{name: option}) for option in options)
+
+
+def _with_round_values(declaration: Declaration, case: Case[Any]) -> Iterator[Case[Any]]:
+    count = len(case.rows.lengths)
+    for seed in _SEEDS_FOR_ROUND_VALUES:
+        seeds: list[Values | int] = [seed + 100 * row for row in range(count)]
+        filler = filler_for(declaration, declaration.unpadded, seed, 0)
+        refill = filler_for(declaration, list(getattr(case.change, "refill", ())), seed + 1, 0)
+        yield _with(case, Rows(case.rows.lengths, seeds, filler), refill=refill)
+
+
+def shrink(declaration: Declaration, case: Case[Any], still_fails: Callable[[Case[Any]], bool]) -> None:
+    """The last case for which `still_fails` said yes is the smallest."""
+
+    def adopt_one_of(candidates: Iterator[Case[Any]]) -> bool:
+        nonlocal case
+        for candidate in candidates:
+            candidate = replace(candidate, rows=candidate.rows.listed(declaration.inputs))
+            if still_fails(candidate):
+                case = candidate
+                return True
+        return False
+
+    def cut_down() -> None:
+        passes = (_fewer_rows, lambda case: _shorter_rows(case, declaration.min_tokens), _smaller_changes)
+        before = None
+        while before is not case:
+            before = case
+            for smaller in passes:
+                while adopt_one_of(smaller(case)):
+                    pass
+
+    cut_down()
+    if adopt_one_of(_with_round_values(declaration, case)):
+        cut_down()
