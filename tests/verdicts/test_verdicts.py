@@ -1,0 +1,27 @@
+"""A seeded handful of specimens under the real engine. `python -m tests.verdicts` runs any number."""
+
+import pytest
+
+from tests.conftest import run_in_this_process
+
+from .running import mistakes
+from .specimens import specimen
+
+
+@pytest.mark.parametrize(
+    ("kind", "verdict", "numbers"),
+    [
+        ("function", "held", [0, 2, 8]),
+        ("function", "broken", [7, 29, 35]),
+        ("pool", "held", [0, 8]),
+        ("pool", "broken", [3, 13]),
+        ("pair", "fixed", [24]),
+        ("pair", "still broken", [26]),
+        ("pair", "regressed", [6, 29]),
+    ],
+)
+def test_specimens_get_their_verdicts(kind, verdict, numbers, here):
+    batch = [specimen(kind, number) for number in numbers]
+    assert {each.verdict for each in batch} == {verdict}
+    found = mistakes(batch, here, run=run_in_this_process)
+    assert not found, "\n".join(map(str, found))
