@@ -3,6 +3,7 @@
 import os
 import sysconfig
 from dataclasses import dataclass
+from importlib.machinery import all_suffixes
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parents[2]
@@ -16,6 +17,11 @@ def _is_installed(path: str) -> bool:
 
 def is_library(path: str) -> bool:
     return path.startswith((*_LIBRARY_FOLDERS, "<")) or _is_installed(path)
+
+
+def is_code(name: str) -> bool:
+    """Whether a file of this name can be imported or loaded as a library."""
+    return name.endswith((*all_suffixes(), ".dylib")) or ".so." in name
 
 
 @dataclass(frozen=True)
@@ -32,7 +38,7 @@ class Subject:
     commit: str | None = None
     sha256: str | None = None
     foreign_roots: tuple[str, ...] = ()
-    """The roots of other copies of this code, from which no module may come."""
+    """The roots of other copies of this code, from which no module and no data may come."""
     plain_folder: bool = True
     """False for a release, a wheel or a revision, which were named in order to be imported."""
 

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from os.path import expanduser
 from pathlib import Path
 
 from ..cases import SavedCase
 from ..engine.records import Result, Settings
 from ..engine.workers import RunJobs
 from ..errors import CannotRun
-from ..resolving import resolve
+from ..resolving import resolve_all
 from ..sources import git
 from ..sources.trees import split_revision
 from .check import check, save_cases
@@ -49,12 +50,14 @@ class Prober:
     run: RunJobs
     on_probe: Callable[[str, str], None]
     cases: list[SavedCase] = field(default_factory=list)
+    folders: Sequence[str] = ()
+    """Those among the subjects. No other subject may borrow their files."""
 
     def __call__(self, name: str) -> Result | None:
         """The broken result, or None if the law holds."""
         with ExitStack() as cleanup:
             settings = replace(self.settings, shrink=not self.cases)
-            subject = resolve(name, cleanup, self.gates)
+            subject = resolve_all([name, *self.folders], cleanup, self.gates)[0]
             laws = {each.law for each in examine(subject).contents.laws if self.selection.includes(each)}
             if len(laws) > 1:
                 raise CannotRun(
@@ -76,6 +79,7 @@ class Prober:
 
 def bisect(probe: Prober, names: Sequence[str], cases: Path) -> Bisection:
     names = expand(names)
+    probe.folders = [name for name in names if Path(expanduser(name)).is_dir()]
     at_start, at_end = probe(names[0]), probe(names[-1])
     if at_end and not at_start:
         at_start = probe(names[0])  # Its search may have missed what the other end broke on.

@@ -15,7 +15,7 @@ from ....properties.kit.finding import Broken, Finding, Way
 from ....properties.trace import Brief, NeedsFreshRun, trace
 from ..declarations import Fields
 from ..errors import CannotRun, Unsupported
-from ..loading import asserts
+from ..loading import asserts, objections
 from ..loading.dummies import usage
 from .codec import decode, encode
 from .late_seeding import seed_at_import
@@ -35,12 +35,8 @@ def seed_generators(seed: int = 0) -> None:
 
 
 def _refuse_used_stand_ins(loaded: Loaded, error: BaseException | None = None) -> None:
-    if usage.used:
-        problem = CannotRun(
-            f"the stand-in for {usage.used[0]} was used while a law ran. Install its package, or give it "
-            "a value with stand_ins(given=...)"
-        )
-        usage.used.clear()
+    """Or a file of another copy of the subject."""
+    if problem := objections.take():
         raise loaded.blame.error(problem.with_traceback(error and error.__traceback__))
 
 

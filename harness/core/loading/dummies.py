@@ -1,10 +1,12 @@
 """The objects that stand in for what a subject imports. They let a module load, and nothing more."""
 
 import inspect
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
+
+from . import objections
 
 
 class StandInUsed(BaseException):
@@ -16,12 +18,13 @@ class Usage:
     law_is_running: bool = False
     modules_loading: int = 0
     """A module that a law imports late may still decorate and subclass."""
-    used: list[str] = field(default_factory=list)
-    """Kept apart from the exception, which a bare `except` can swallow."""
 
     def touch(self, name: str) -> None:
         if self.law_is_running and not self.modules_loading:
-            self.used.append(name)
+            objections.record(
+                f"the stand-in for {name} was used while a law ran. Install its package, or give it "
+                "a value with stand_ins(given=...)"
+            )
             raise StandInUsed(name)
 
 

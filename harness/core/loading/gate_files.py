@@ -7,6 +7,7 @@ from types import ModuleType
 
 from ..declarations import Declarations
 from ..errors import CannotRun
+from . import objections
 from .importing import GateLoader
 
 _numbers = count()
@@ -25,6 +26,8 @@ def run_gate_file(path: str) -> ModuleType:
 
 def load_gate(path: str) -> Declarations:
     gate = getattr(run_gate_file(path), "gate", None)
+    if objection := objections.take():
+        raise objection
     if not isinstance(gate, Declarations):
         raise CannotRun(f"{path} has no module-level `gate = Gate()`")
     if not gate.targets:

@@ -10,8 +10,10 @@ from types import CodeType
 
 from ....properties.trace import trace
 from ..errors import CannotRun
-from ..subjects import Subject, is_library
+from ..subjects import Subject
 from . import asserts
+from .copies import Copies
+from .isolation import isolate
 
 
 class SourceLoader(SourceFileLoader):
@@ -46,7 +48,9 @@ class SubjectFinder:
         """The gates, and the modules beside them that they import."""
         self.loader_for: Callable[[str, str], SourceLoader] = SourceLoader
         self.replacement_for: Callable[[str], ModuleSpec | None] = lambda name: None
-        self._gate_folders = [os.path.dirname(gate) for gate in subject.gates]
+        copies, folders = Copies(subject), [Path(gate).parent for gate in subject.gates]
+        self.gate_folders = list(dict.fromkeys(map(str, [*map(copies.own_folder, folders), *folders])))
+        """The code under test may lie beside a gate, so the subject's own copy of that folder comes first."""
         self._packages_seen: set[str] = set()
         self._not_the_subjects: set[str] = set()
         """Modules that were looked at once. Torch brings thousands, and each job asks again."""
@@ -75,26 +79,10 @@ class SubjectFinder:
             spec.loader = self.loader_for(name, origin) if is_source else spec.loader
         elif _comes_from(self.subject.foreign_roots, name, origin) or ("." in name and self._is_ours(name)):
             raise ModuleNotFoundError(f"{self.subject.name} has no module {name!r}", name=name)
-        elif is_source and _comes_from(self._gate_folders, name, origin):
+        elif is_source and _comes_from(self.gate_folders, name, origin):
             self.gate_files.add(origin)
             spec.loader = GateLoader(name, origin)
-        elif self._is_in_another_copy(origin):
-            raise CannotRun(
-                f"the module {name} came from {origin}, and not from {self.subject.name}. "
-                "Name as the subject the folder that it is imported from"
-            )
         return spec
-
-    def _is_in_another_copy(self, path: str) -> bool:
-        """A file that the subject has too, below its import roots, where an editable install may point."""
-        subject, file = self.subject, Path(path)
-        inside = tuple(root + os.sep for root in subject.foreign_roots)
-        gates_own = {folder for folder in self._gate_folders if folder.startswith(inside)}
-        gates_own -= set(subject.foreign_roots)
-        if is_library(path) or subject.owns(path) or any(map(file.is_relative_to, gates_own)):
-            return False
-        places = (file.relative_to(root) for root in subject.foreign_roots if file.is_relative_to(root))
-        return any((root / place).is_file() for place in places for root in subject.roots)
 
     def _is_ours(self, module: str) -> bool:
         package = module.partition(".")[0]
@@ -139,6 +127,7 @@ def enter(subject: Subject) -> SubjectFinder:
     """From now on, this process imports `subject`."""
     finder, earlier = SubjectFinder(subject), current_finder()
     sys.meta_path[:] = [finder, *(other for other in sys.meta_path if other is not earlier)]  # pyright: ignore[reportCallIssue, reportArgumentType]
-    sys.path[:0] = [*subject.roots, *map(os.path.dirname, subject.gates)]
+    sys.path[:0] = [*subject.roots, *finder.gate_folders]
     finder.forget_other_copies()
+    isolate(subject)
     return finder

@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 from ..errors import CannotRun
+from ..subjects import is_code
 
 # A git hook sets these, and they would point every command at the hook's own repository.
 _HOOK_VARIABLES = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE", "GIT_PREFIX")
@@ -90,13 +91,27 @@ def export(folder: Path, commit: str, scratch: Path) -> Path:
     return tree
 
 
+def _ignored(checkout: Path) -> list[str]:
+    names = git(checkout, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+    return list(filter(None, names.split("\0")))
+
+
 def copy_generated_modules(checkout: Path, tree: Path) -> None:
     """A package may not import without a git-ignored module such as `_version.py`, which no revision has."""
-    ignored = git(checkout, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
-    for name in ignored.split("\0"):
+    for name in _ignored(checkout):
         copy = tree / name
         if copy.suffix == ".py" and copy.with_name("__init__.py").is_file() and not copy.exists():
             shutil.copyfile(checkout / name, copy)
+
+
+def link_ignored_data(checkout: Path, tree: Path) -> None:
+    """Git-ignored data, such as a model's weights, belongs to no revision, so all of them share it."""
+    for name in _ignored(checkout):
+        link = tree / name
+        if is_code(link.name) or link.name == "__pycache__" or os.path.lexists(link):
+            continue
+        if link.parent.is_dir() and link.parent.resolve() == link.parent:
+            link.symlink_to(checkout / name)
 
 
 def commits_between(folder: Path, first: str, last: str) -> list[str]:
