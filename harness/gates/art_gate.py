@@ -21,7 +21,7 @@ from bystander.reference import Group, Model, Price, Profile, Row
 
 RECOGNISED_BY = "art/trainer_rank/_impl.py"
 
-with stand_ins():
+with stand_ins(lazy="art"):
     from art.trainer_rank import ForwardInput, ForwardOutput, TrainerRank, TrainerRankMemoryError
     from art.trainer_rank._impl import _CheckpointSlot
 

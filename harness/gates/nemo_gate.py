@@ -40,7 +40,8 @@ _GIVEN = {
     "tqdm.auto.tqdm": _unchanged,
 }
 
-with stand_ins("lightning", "omegaconf", "sentencepiece", "tqdm", "transformers", given=_GIVEN):
+_PACKAGES = ("lightning", "omegaconf", "sentencepiece", "tqdm", "transformers")
+with stand_ins(*_PACKAGES, given=_GIVEN, lazy="nemo"):
     from nemo.collections.asr.parts.context_biasing.biasing_multi_model import GPUBiasingMultiModel
     from nemo.collections.asr.parts.context_biasing.boosting_graph_batched import GPUBoostingTreeModel
     from nemo.collections.asr.parts.context_biasing.context_graph_universal import ContextGraph

@@ -107,3 +107,95 @@ def test_one_starred_module_may_ask_its_package_for_a_name_of_an_earlier_one(run
     special = "from project.core import work\nLAST = 1"
     core = "from project import ZERO\n\ndef work(n):\n    return n + ZERO"
     run(core, init=init, common="ZERO = 0", special=special, expect=0)
+
+
+@pytest.mark.parametrize(
+    "core",
+    [
+        "def work(n): return -1 if absent.FLAG else n",
+        "def work(n): return n if [n] != absent.PAD_ID else -1",
+        "def work(n): return -1 if absent.PAD_ID in {0, 1} else n",
+        "def work(n): return -1 if 'a'.startswith(f'{absent.PREFIX}') else n",
+        "from absent import *\ndef work(n): return n + OFFSET",
+    ],
+)
+def test_a_stand_in_gives_a_law_no_value(run, core):
+    (result,) = run(f"import absent\n{core}", expect=2)["results"]
+    assert "was used while a law ran" in result["note"]
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "frozenset(absent.IDS)",
+        "{absent.IDS}",
+        "1 if absent.IDS else 2",
+        "Counter(absent.IDS)",
+        "absent.IDS == 1",
+    ],
+)
+@pytest.mark.parametrize("file", ["core", "__init__"])
+def test_a_stand_in_gives_a_loading_module_no_value(write, bystander, file, value):
+    files = {"project/__init__.py": "from .core import work", "project/core.py": "def work(n): return n"}
+    files[f"project/{file}.py"] += f"\nimport absent\nfrom collections import Counter\nVALUE = {value}"
+    write(files, gate=GATE.format(named=""))
+    output = bystander("check", "--gate", "gate.py", expect=2)
+    assert "the stand-in for absent.IDS was asked for its value" in output
+    assert f"{file}.py:4" in output
+
+
+def test_types_may_be_stand_ins_and_what_was_assumed_is_listed(run):
+    core = """
+    import dataclasses, typing
+    import absent
+
+    HANDLERS = {absent.Model: len}
+
+    @dataclasses.dataclass
+    class Options:
+        kind: typing.Optional[absent.dtype] = absent.float8
+
+    OLD = absent.is_fast_available() or absent.__version__
+
+    def work(n):
+        return -1 if type(n) == absent.Model or type(n) in HANDLERS else n
+    """
+    assumed = run(core, expect=0)["subjects"][0]["assumed"]
+    assert assumed == ["absent.__version__ is 0.0.0", "absent.is_fast_available() is false"]
+
+
+REGISTRY = "CHOSEN = [abs]\ndef work(n): return CHOSEN[-1](n)"
+
+
+@pytest.mark.parametrize("missing", ["", "import absent\n"])
+def test_an_init_that_registers_a_faulty_implementation_runs(run, missing):
+    faulty = f"{missing}from .core import CHOSEN\nCHOSEN.append(lambda n: 0)"
+    found = run(REGISTRY, init="from .core import work\nfrom . import faulty", faulty=faulty, expect=1)
+    assert found["subjects"][0]["skipped_inits"] == []
+
+
+def test_every_init_that_did_not_run_whole_is_listed(run, bystander):
+    init = "from .core import work\nfrom .server import start"
+    server = "import absent\nPORTS = list(absent.PORTS)"
+    found = run(REGISTRY, init=init, server=server, expect=0)
+    assert found["subjects"][0]["skipped_inits"] == ["project (line 2 raised StandInUsed)"]
+    run(REGISTRY, named="lazy='project'", init=init, server=server, expect=0)
+    assert "skipped __init__.py of: project\n" in bystander("check", "--gate", "gate.py", expect=0)
+
+
+def test_a_name_whose_last_binding_failed_has_no_value(write, bystander):
+    init = "work = abs\nfrom .fast import work"
+    write({"project/__init__.py": init, "project/fast.py": "1 / 0"}, gate=GATE.format(named=""))
+    assert "ZeroDivisionError" in bystander("check", "--gate", "gate.py", expect=2)
+
+
+def test_an_optional_package_whose_init_lacks_something_stays_off(run):
+    core = "try:\n    import project.fast\n    work = None\nexcept ImportError:\n    work = abs"
+    run(core, expect=0, **{"fast/__init__": "import absent"})
+
+
+@pytest.mark.parametrize("named", ["lazy='project'", "lazy=['project']"])
+def test_a_lazy_package_runs_only_what_supplies_a_name(run, named):
+    init = "from .common import *\nfrom .special import *\nfrom .core import work\nopen('ran', 'w')"
+    core = "from project import ZERO\ndef work(n): return n + ZERO + __import__('os').path.exists('ran')"
+    run(core, named=named, init=init, common="ZERO = 0", special="LAST = 1", expect=0)

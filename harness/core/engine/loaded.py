@@ -13,6 +13,7 @@ from ..errors import CannotRun
 from ..files import sha256_of
 from ..known import matches
 from ..loading import importing, stand_ins
+from ..loading.dummies import usage
 from ..loading.gate_files import load_gate
 from ..subjects import Subject
 from . import codec
@@ -67,7 +68,13 @@ class Loaded:
     def footprint(self) -> Footprint:
         files = {path: _digest(path) for path in sorted(self.finder.loaded_files()) if os.path.isfile(path)}
         if used := stand_ins.in_use.get(self.finder):
-            return Footprint(files, used.stood_in_for(), used.installed_packages())
+            return Footprint(
+                files,
+                used.stood_in_for(),
+                used.installed_packages(),
+                set(usage.assumed),
+                used.inits.skipped(),
+            )
         return Footprint(files)
 
     def contents(self) -> Contents:

@@ -70,11 +70,16 @@ class Footprint:
     stand_ins: set[str] = field(default_factory=set)
     packages: set[str] = field(default_factory=set)
     """Installed packages that the subject imported where it would otherwise have had a stand-in."""
+    assumed: set[str] = field(default_factory=set)
+    """The answers that stand-ins gave about what is installed."""
+    skipped_inits: set[str] = field(default_factory=set)
 
     def update(self, other: "Footprint") -> None:
         self.files |= other.files
         self.stand_ins |= other.stand_ins
         self.packages |= other.packages
+        self.assumed |= other.assumed
+        self.skipped_inits |= other.skipped_inits
 
 
 @dataclass

@@ -1,16 +1,38 @@
 """The objects that stand in for what a subject imports. They let a module load, and nothing more."""
 
+import builtins
 import inspect
-from dataclasses import dataclass
+import re
+import sys
+from dataclasses import dataclass, field
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
+from ..subjects import is_library
 from . import objections
+
+_PROBE = re.compile(r"available|installed", re.IGNORECASE)
+_CLASS_NAME = re.compile(r"_*[A-Z]\w*[a-z]\w*")
 
 
 class StandInUsed(BaseException):
     """It is no `Exception`, so that a subject's fallback does not hide it."""
+
+
+def _refuse(what_happened: str) -> NoReturn:
+    reason = f"{what_happened}. Install its package, or give it a value with stand_ins(given=...)"
+    objections.record(reason)
+    raise StandInUsed(reason)
+
+
+def _is_asked_by_a_library() -> bool:
+    """`typing`, `dataclasses` and `inspect` compare, hash and print whatever a signature holds."""
+    frame = sys._getframe()
+    while frame.f_code.co_filename == __file__ and frame.f_back:
+        frame = frame.f_back
+    # A subject may be installed too, but its modules have builtins of their own.
+    return is_library(frame.f_code.co_filename) and frame.f_builtins is vars(builtins)
 
 
 @dataclass
@@ -18,14 +40,24 @@ class Usage:
     law_is_running: bool = False
     modules_loading: int = 0
     """A module that a law imports late may still decorate and subclass."""
+    assumed: set[str] = field(default_factory=set)
+    """The answers that stand-ins gave about what is installed."""
 
     def touch(self, name: str) -> None:
+        """For a use that gives another stand-in, which a module may make as it loads."""
         if self.law_is_running and not self.modules_loading:
-            objections.record(
-                f"the stand-in for {name} was used while a law ran. Install its package, or give it "
-                "a value with stand_ins(given=...)"
-            )
-            raise StandInUsed(name)
+            _refuse(f"the stand-in for {name} was used while a law ran")
+
+    def read(self, name: str) -> NoReturn:
+        """For a use that would give a real value. Made as a module loads, that could steer any law later."""
+        self.touch(name)
+        _refuse(f"the stand-in for {name} was asked for its value while a module loaded")
+
+    def inspect(self, name: str) -> None:
+        """As `read`, but a library may do it while a module loads."""
+        self.touch(name)
+        if not _is_asked_by_a_library():
+            self.read(name)
 
 
 usage = Usage()
@@ -61,6 +93,7 @@ def _attribute(owner: str, name: str, given: dict[str, object]) -> Any:
     if path in given:
         return given[path]
     if name == "__version__":
+        usage.assumed.add(f"{path} is 0.0.0")
         return "0.0.0"
     if _is_special(name):
         raise AttributeError(name)
@@ -70,7 +103,7 @@ def _attribute(owner: str, name: str, given: dict[str, object]) -> Any:
 
 
 class StandIn:
-    """A class, function or value. It is false, so that `is_x_available()` switches nothing on."""
+    """A class, function or value. It can be passed around, but has no truth, items, number or text."""
 
     def __init__(self, name: str, given: dict[str, object]) -> None:
         self.__name, self.__given = name, given
@@ -98,6 +131,11 @@ class StandIn:
         return (_base_class(self.__name),)
 
     def __bool__(self) -> bool:
+        """Only a probe such as `is_x_available()` has an answer: the optional back end stays off."""
+        if _PROBE.search(self.__name__):
+            usage.assumed.add(f"{self.__name} is false")
+        else:
+            usage.inspect(self.__name)
         return False
 
     def __instancecheck__(self, other: object) -> bool:
@@ -112,20 +150,25 @@ class StandIn:
     __ror__ = __or__
 
     def __eq__(self, other: object) -> bool:
-        """It may stand for a constant, such as the id of padding."""
-        if isinstance(other, int | float | str | bytes):
-            usage.touch(self.__name)
+        """It may stand for a constant, such as the id of padding. A class equals only itself."""
+        if self is not other and not (isinstance(other, type) and _CLASS_NAME.fullmatch(self.__name__)):
+            usage.inspect(self.__name)
         return self is other
 
-    __hash__ = object.__hash__
+    def __hash__(self) -> int:
+        if not _CLASS_NAME.fullmatch(self.__name__):
+            usage.inspect(self.__name)
+        return id(self)
 
-    def __iter__(self) -> Any:
-        usage.touch(self.__name)
-        return iter(())
+    def __str__(self) -> str:
+        usage.inspect(self.__name)
+        return repr(self)
 
-    def __index__(self) -> int:
-        usage.touch(self.__name)
-        return 0
+    def __iter__(self) -> NoReturn:
+        usage.read(self.__name)
+
+    def __index__(self) -> NoReturn:
+        usage.read(self.__name)
 
     def _operate(self, *_: object) -> "StandIn":
         usage.touch(self.__name)

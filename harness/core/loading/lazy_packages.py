@@ -1,4 +1,4 @@
-"""A package whose `__init__.py` runs only as far as its names are needed."""
+"""A package in which all or part of the `__init__.py` runs only as far as its names are needed."""
 
 import ast
 import importlib
@@ -19,7 +19,7 @@ def _imports(statements: Sequence[ast.stmt]) -> Iterator[ast.Import | ast.Import
             yield from _imports(node.body)
 
 
-def _bound_names(node: ast.AST) -> Iterator[str]:
+def bound_names(node: ast.AST) -> Iterator[str]:
     """The names that a statement may bind in its module."""
     if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
         yield node.name
@@ -29,18 +29,18 @@ def _bound_names(node: ast.AST) -> Iterator[str]:
         yield node.asname or node.name.partition(".")[0]
     else:
         for child in ast.iter_child_nodes(node):
-            yield from _bound_names(child)
+            yield from bound_names(child)
 
 
 class _Init:
-    def __init__(self, tree: ast.Module, run: Callable[[list[ast.stmt]], None]) -> None:
-        self.body, self.run = tree.body, run
+    def __init__(self, body: list[ast.stmt], run: Callable[[list[ast.stmt]], None]) -> None:
+        self.body, self.run = body, run
         self.suppliers: dict[str, ast.stmt] = {}
         """For each name that an import alone binds, that import, cut down to the one name."""
         self.starred: list[str] = []
         self.pending: set[str] = set()
         """Names that are being supplied. One that is asked for again is part of an import cycle."""
-        imports = list(_imports(tree.body))
+        imports = list(_imports(body))
         for node in imports:
             for alias in node.names:
                 if isinstance(node, ast.Import):
@@ -50,11 +50,11 @@ class _Init:
                     continue
                 else:
                     single = ast.ImportFrom(node.module, [alias], node.level)
-                self.suppliers[next(_bound_names(alias))] = ast.copy_location(single, node)
-        code = (node for node in tree.body if node not in imports)
-        self.defined = {name for node in code for name in _bound_names(node)}
+                self.suppliers[next(bound_names(alias))] = ast.copy_location(single, node)
+        code = (node for node in body if node not in imports)
+        self.defined = {name for node in code for name in bound_names(node)}
         """Names that take code. That code may rest on any other line, so the whole file runs."""
-        self.defined -= {name for node in imports if node not in tree.body for name in _bound_names(node)}
+        self.defined -= {name for node in imports if node not in body for name in bound_names(node)}
 
 
 class LazyPackage(ModuleType):
@@ -124,7 +124,7 @@ def _run_whole(package: ModuleType, init: _Init) -> None:
         raise
 
 
-def make_lazy(package: ModuleType, tree: ast.Module, run: Callable[[list[ast.stmt]], None]) -> None:
-    """`run` executes statements of the `__init__.py`, whose syntax is `tree`, in `package`."""
-    vars(package)[_STATE] = _Init(tree, run)
+def make_lazy(package: ModuleType, body: list[ast.stmt], run: Callable[[list[ast.stmt]], None]) -> None:
+    """`body` is what has not run of the `__init__.py`, and `run` executes statements in `package`."""
+    vars(package)[_STATE] = _Init(body, run)
     package.__class__ = LazyPackage

@@ -19,3 +19,7 @@ def take() -> CannotRun | None:
     first = CannotRun(_pending[0])
     _pending.clear()
     return first
+
+
+def withdraw(reason: str) -> None:
+    _pending[:] = [other for other in _pending if other != reason]

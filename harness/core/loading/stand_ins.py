@@ -4,6 +4,8 @@ The subject's modules get an `__import__` of their own. So a stand-in never ente
 installed library, or an optional import of the subject's, would take it for the real package.
 """
 
+import __future__
+
 import ast
 import builtins
 import sys
@@ -11,7 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.machinery import ModuleSpec
 from importlib.util import resolve_name
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -19,7 +21,23 @@ from ..errors import CannotRun
 from . import guards, new_syntax
 from .dummies import StandInModule, usage
 from .importing import SourceLoader, SubjectFinder, current_finder
-from .lazy_packages import make_lazy
+from .inits import Inits
+
+
+def _future_flags(tree: ast.Module) -> int:
+    """A part of a file is compiled with the `__future__` imports of the whole."""
+    imports = (node for node in tree.body if isinstance(node, ast.ImportFrom) and node.module == "__future__")
+    features = {alias.name for node in imports for alias in node.names}
+    return __future__.annotations.compiler_flag if "annotations" in features else 0
+
+
+def _names_in(code: CodeType) -> set[str]:
+    inner = (_names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType))
+    return set(code.co_names).union(*inner)
+
+
+def _is_within(module: str, packages: set[str]) -> bool:
+    return any(f"{module}.".startswith(f"{name}.") for name in packages)
 
 
 class _Loader(SourceLoader):
@@ -34,9 +52,10 @@ class _Loader(SourceLoader):
         owner.guarded_lines[self.path] = guards.guarded_lines(tree)
         vars(module)["__builtins__"] = owner.builtins
         given = owner.given_for(self.name)
+        flags = _future_flags(tree)
 
         def run(statements: list[ast.stmt]) -> None:
-            code = compile(ast.Module(statements, []), self.path, "exec", dont_inherit=True)
+            code = compile(ast.Module(statements, []), self.path, "exec", flags, dont_inherit=True)
             usage.modules_loading += 1
             try:
                 exec(code, vars(module))
@@ -46,7 +65,7 @@ class _Loader(SourceLoader):
 
         vars(module).update(given)
         if self.is_package(self.name):
-            make_lazy(module, tree, run)
+            owner.inits.start(module, tree, run)
         else:
             run(tree.body)
 
@@ -57,6 +76,8 @@ class StandIns:
     def __init__(self, finder: SubjectFinder) -> None:
         self.named: set[str] = set()
         self.given: dict[str, object] = {}
+        self.lazy: set[str] = set()
+        self.inits = Inits(lambda package: _is_within(package, self.lazy), self._is_optional)
         self.modules: dict[str, Any] = {}
         self.real_packages: set[str] = set()
         self.rewrote_syntax = False
@@ -73,7 +94,7 @@ class StandIns:
         return {name: value for parent, _, name, value in parts if parent == module}
 
     def _is_named(self, module: str) -> bool:
-        return module in self.given or any(f"{module}.".startswith(f"{name}.") for name in self.named)
+        return module in self.given or _is_within(module, self.named)
 
     def _module(self, name: str) -> Any:
         if name not in self.modules:
@@ -130,6 +151,11 @@ class StandIns:
 
     def _stand_in(self, name: str, fromlist: Sequence[str] | None) -> Any:
         module, package = self._module(name), name.partition(".")[0]
+        if fromlist and "*" in fromlist and isinstance(module, StandInModule):
+            # Any name that the importer lacks may have come from here, and a NameError would be blamed on it.
+            importer = sys._getframe(2)
+            lacked = _names_in(importer.f_code) - {*importer.f_globals, *self.builtins}
+            module.__all__ = [name for name in lacked if not name.startswith("_")]
         if fromlist:
             return module
         if package in self.modules:
@@ -156,20 +182,27 @@ in_use: WeakKeyDictionary[SubjectFinder, StandIns] = WeakKeyDictionary()
 
 
 @contextmanager
-def stand_ins(*modules: str, given: Mapping[str, object] | None = None) -> Iterator[None]:
+def stand_ins(
+    *modules: str, given: Mapping[str, object] | None = None, lazy: str | Sequence[str] = ()
+) -> Iterator[None]:
     """Import the subject inside this block, and it loads without its dependencies.
 
     `modules` are stood in for even if they exist. `given` supplies real values by dotted name: a whole
-    module, or one name in a stand-in or in one of the subject's own modules. What the subject imports later,
-    from inside its functions, is treated in the same way.
+    module, or one name in a stand-in or in one of the subject's own modules. In the packages named by
+    `lazy`, an `__init__.py` runs only as far as its names are needed. What the subject imports later, from
+    inside its functions, is treated in the same way.
     """
     finder = current_finder()
     if finder is None:
         raise CannotRun("stand_ins() works only in a gate that bystander loads: pass the file as --gate")
     if not all(isinstance(name, str) for name in modules):
         raise CannotRun(f"stand_ins() takes the names of modules, not {modules!r}")
+    packages = list(lazy) if isinstance(lazy, list | tuple | set) else [lazy]
+    if not all(isinstance(name, str) for name in packages):
+        raise CannotRun(f"stand_ins() takes the names of packages as lazy=, not {lazy!r}")
     if finder not in in_use:
         in_use[finder] = StandIns(finder)
     in_use[finder].named.update(modules)
+    in_use[finder].lazy.update(map(str, packages))
     in_use[finder].given.update(given or {})
     yield

@@ -38,6 +38,8 @@ def _subject(examined: Examined) -> dict[str, Any]:
         "files": dict(sorted(examined.footprint.files.items())),
         "stand_ins": sorted(examined.footprint.stand_ins),
         "packages": sorted(examined.footprint.packages),
+        "assumed": sorted(examined.footprint.assumed),
+        "skipped_inits": sorted(examined.footprint.skipped_inits),
         "notes": examined.contents.notes,
     }
 

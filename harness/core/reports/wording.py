@@ -104,6 +104,10 @@ def subject_lines(examined: Examined) -> list[str]:
         )
     if footprint.stand_ins:
         lines.append(f"stood in for: {', '.join(sorted(footprint.stand_ins))}")
+    if footprint.assumed:
+        lines.append(f"assumed of stand-ins: {', '.join(sorted(footprint.assumed))}")
+    if footprint.skipped_inits:
+        lines.append(f"skipped __init__.py of: {', '.join(sorted(footprint.skipped_inits))}")
     if footprint.packages:
         lines.append(f"real packages that it used: {', '.join(sorted(footprint.packages))}")
     lines.append(f"backends that ran: {', '.join(ran) or 'none'}")

@@ -41,7 +41,7 @@ _ENTERED = ExitStack()
 
 def load() -> None:
     prepare_process("SGLang")
-    with stand_ins(*LARGE_PACKAGES, *_OWN, given=_GIVEN):
+    with stand_ins(*LARGE_PACKAGES, *_OWN, given=_GIVEN, lazy="sglang"):
         importlib.import_module("sglang.srt.managers.schedule_batch")
 
 

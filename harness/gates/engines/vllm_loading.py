@@ -28,7 +28,7 @@ _GIVEN = {
 def load() -> None:
     prepare_process("vLLM")
     os.environ.update(VLLM_CONFIGURE_LOGGING="0", VLLM_PLUGINS="")
-    with stand_ins(*LARGE_PACKAGES, given=_GIVEN):
+    with stand_ins(*LARGE_PACKAGES, given=_GIVEN, lazy="vllm"):
         interface = importlib.import_module("vllm.platforms.interface")
 
         class Plain(interface.UnspecifiedPlatform):
