@@ -1,5 +1,8 @@
 """A user's Triton kernel, in the interpreter and on a GPU."""
 
+import subprocess
+import sys
+
 import pytest
 
 pytest.importorskip("triton")
@@ -76,3 +79,54 @@ def test_a_backend_that_was_asked_for_must_run(write, bystander):
     backends = ("--backend", "interpreter", "--backend", "cuda", "--profile", "quick")
     output = bystander("check", "--gate", "gate.py", *backends, expect=2, CUDA_VISIBLE_DEVICES="")
     assert "nothing ran for --backend cuda: no CUDA device" in output
+
+
+THROUGH_A_TABLE = """
+import torch
+import triton
+import triton.language as tl
+
+FACTOR = torch.tensor([2.0])
+
+
+@triton.jit
+def double_kernel(x, table, out, n, BLOCK: tl.constexpr):
+    factor = tl.load(tl.load(table).to(tl.pointer_type(tl.float32)))
+    for start in range(0, n, BLOCK):
+        at = start + tl.arange(0, BLOCK)
+        tl.store(out + at, factor * tl.load(x + at, mask=at < n), mask=at < n)
+
+
+def double(x):
+    out = torch.empty_like(x)
+    double_kernel[(1,)](x, torch.tensor([FACTOR.data_ptr()]), out, len(x), BLOCK=8)
+    return out
+"""
+QUICKLY = ("--backend", "interpreter", "--profile", "quick")
+
+
+def test_a_kernel_may_loop_and_reach_a_module_level_tensor_through_a_table(write, check):
+    write(kernel=THROUGH_A_TABLE, gate=GATE)
+    check(*QUICKLY, expect=0)
+
+
+def test_a_table_that_points_at_no_tensor_is_caught(write, check):
+    write(kernel=THROUGH_A_TABLE.replace("data_ptr()", "data_ptr() + 4"), gate=GATE)
+    assert check(*QUICKLY, expect=1)[0]["failure"]["what"] == "a load in the kernel double_kernel"
+
+
+def test_a_triton_that_lacks_a_private_name_is_an_error(write, check):
+    lacking = "import triton.runtime.interpreter\ndel triton.runtime.interpreter.GridExecutor._init_args_hst"
+    write(kernel=KERNEL, gate=lacking + GATE)
+    (result,) = check(*QUICKLY, expect=2)
+    assert "has no triton.runtime.interpreter.GridExecutor._init_args_hst" in result["note"]
+
+
+@pytest.mark.download
+@pytest.mark.findings
+def test_a_loop_runs_on_the_oldest_triton(write, check, tmp_path):
+    folder = tmp_path / "site-packages"
+    install = ["install", "--quiet", "--no-deps", "--no-compile", "--target", folder, "triton==3.6.0"]
+    subprocess.run([sys.executable, "-m", "pip", *install], check=True)
+    write(kernel=f"{THROUGH_A_TABLE}\nassert triton.__version__ == '3.6.0'", gate=GATE)
+    check(*QUICKLY, expect=0, PYTHONPATH=str(folder))

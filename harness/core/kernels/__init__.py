@@ -8,6 +8,8 @@ from typing import Any
 import torch
 
 from ..errors import KernelFault, Unavailable
+from . import interpreter
+from .bounds import Bounds
 
 # What CUDA says when a kernel has gone wrong, as against the machine, such as by running out of memory.
 _CUDA_FAULTS = ("illegal", "misaligned address", "device-side assert", "launch failure", "invalid address")
@@ -37,10 +39,7 @@ def prepare(backend: str) -> None:
     if backend == "cuda" and not torch.cuda.is_available():
         raise Unavailable("no CUDA device")
     if backend == "interpreter":
-        from . import bounds, interpreter
-
-        interpreter.prepare()
-        bounds.check_every_access()
+        interpreter.prepare(Bounds())
     _poison_new_tensors()
 
 

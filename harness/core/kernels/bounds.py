@@ -10,7 +10,6 @@ import numpy as np
 import torch
 
 from ..errors import KernelFault
-from .interpreter import interpreter
 
 
 class _Span(NamedTuple):
@@ -28,6 +27,13 @@ def _span(name: str, tensor: torch.Tensor) -> _Span:
     return _Span(name, start, start + (last + 1) * item_bytes if tensor.numel() else start, item_bytes)
 
 
+def _has_addresses(tensor: torch.Tensor) -> bool:
+    try:
+        return tensor.is_cpu and tensor.layout == torch.strided and _span("", tensor).start != 0
+    except RuntimeError:  # It only wraps or imitates a tensor.
+        return False
+
+
 def _spans(name: str, argument: Any) -> Iterator[_Span]:
     if isinstance(argument, torch.Tensor):
         yield _span(name, argument)
@@ -38,8 +44,8 @@ def _spans(name: str, argument: Any) -> Iterator[_Span]:
         yield _span(name, argument.base)
 
 
-class _Launch:
-    """The kernel that is running."""
+class Bounds:
+    """Watches the kernel that is running."""
 
     def __init__(self) -> None:
         self.kernel = ""
@@ -48,34 +54,36 @@ class _Launch:
         """A kernel that turns integers into pointers, as from a table of addresses, may reach any tensor."""
         self._others: list[weakref.ref[torch.Tensor]] = []
 
-    def start(self, function: Any, args: Any, kwargs: dict[str, Any]) -> None:
+    def launched(self, function: Any, args: Any, kwargs: dict[str, Any]) -> None:
         named = {**dict(zip(inspect.signature(function).parameters, args, strict=False)), **kwargs}
         self.kernel, self.makes_pointers = function.__name__, False
         self.spans = [span for name, argument in named.items() for span in _spans(name, argument)]
 
-    def check(self, access: str, pointers: Any, mask: Any) -> None:
-        addresses = pointers.data if mask is None else pointers.data[mask.data.astype(bool, copy=False)]
+    def made_pointer(self) -> None:
+        self.makes_pointers = True
+
+    def accessed(self, access: str, addresses: np.ndarray, width_bytes: int) -> None:
         if not addresses.size:
             return
-        width = max(1, pointers.get_element_ty().primitive_bitwidth // 8)
-        low, high = int(addresses.min()), int(addresses.max()) + width
+        low, high = int(addresses.min()), int(addresses.max()) + width_bytes
         if any(span.start <= low and high <= span.stop for span in self.spans):
             return
-        outside = _outside(addresses.ravel(), width, self.spans)
+        outside = _outside(addresses.ravel(), width_bytes, self.spans)
         if outside.size and self.makes_pointers:
-            outside = self._outside_every_tensor(outside, width)
+            outside = self._outside_every_tensor(outside, width_bytes)
         if outside.size:
             raise self._fault(access, int(outside.min()), low)
 
-    def _outside_every_tensor(self, addresses: np.ndarray, width: int) -> np.ndarray:
+    def _outside_every_tensor(self, addresses: np.ndarray, width_bytes: int) -> np.ndarray:
         def outside_others() -> np.ndarray:
             tensors = (reference() for reference in self._others)
-            return _outside(addresses, width, [_span("", t) for t in tensors if t is not None])
+            return _outside(addresses, width_bytes, [_span("", t) for t in tensors if t is not None])
 
         if not outside_others().size:
             return addresses[:0]
-        tensors = (item for item in gc.get_objects() if type(item) in (torch.Tensor, torch.nn.Parameter))
-        self._others = [weakref.ref(t) for t in tensors if t.is_cpu and t.layout == torch.strided]
+        gc.unfreeze()  # What was made as the subject loaded is frozen, and so would not be listed.
+        tensors = (item for item in gc.get_objects() if issubclass(type(item), torch.Tensor))
+        self._others = [weakref.ref(tensor) for tensor in tensors if _has_addresses(tensor)]
         return outside_others()
 
     def _fault(self, access: str, address: int, lowest: int) -> KernelFault:
@@ -89,37 +97,7 @@ class _Launch:
         )
 
 
-def _outside(addresses: np.ndarray, width: int, spans: list[_Span]) -> np.ndarray:
+def _outside(addresses: np.ndarray, width_bytes: int, spans: list[_Span]) -> np.ndarray:
     for span in spans:
-        addresses = addresses[(addresses < span.start) | (addresses + width > span.stop)]
+        addresses = addresses[(addresses < span.start) | (addresses + width_bytes > span.stop)]
     return addresses
-
-
-def check_every_access() -> None:
-    launch, builder, executor = _Launch(), interpreter.interpreter_builder, interpreter.GridExecutor
-    to_host, to_pointer = executor._init_args_hst, builder.create_int_to_ptr
-
-    def start_launch(self: Any, *given: Any) -> Any:
-        args, kwargs = to_host(self, *given)
-        launch.start(self.fn, args, kwargs)
-        return args, kwargs
-
-    def make_pointer(*args: Any) -> Any:
-        launch.makes_pointers = True
-        return to_pointer(*args)
-
-    def guard(method: str, access: str, pointers_at: int, mask_at: int | None) -> None:
-        unguarded = getattr(builder, method)
-
-        def guarded(*args: Any) -> Any:
-            launch.check(access, args[pointers_at], None if mask_at is None else args[mask_at])
-            return unguarded(*args)
-
-        setattr(builder, method, guarded)
-
-    executor._init_args_hst, builder.create_int_to_ptr = start_launch, make_pointer
-    # Loads and stores of every other form end in the first two of these.
-    guard("create_masked_load", "load", 0, 1)
-    guard("create_masked_store", "store", 0, 2)
-    guard("create_atomic_rmw", "store", 1, 3)
-    guard("create_atomic_cas", "store", 0, None)
