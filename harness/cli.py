@@ -25,7 +25,7 @@ from .core.commands.planning import Selection
 from .core.errors import CannotRun, did_you_mean
 from .core.files import prepare, write_reports
 from .core.known import read_known
-from .core.options import ProfileName, runner_from, settings_from
+from .core.options import ProfileName, runner_from, settings_from, wanted_from
 from .core.reports import console, terminal
 from .core.reports.json_report import check_json, control_json
 from .core.reports.junit import check_junit
@@ -70,6 +70,8 @@ def check(
         list[str] | None, typer.Argument(metavar="[SUBJECT]...", show_default=_DEFAULT_SUBJECT)
     ] = None,
     gate: options.Gates = None,
+    with_deps: options.WithDeps = False,
+    packages: options.With = None,
     base: Annotated[
         str | None, typer.Option(metavar="SUBJECT", help="Fail only on what this subject does not break too.")
     ] = None,
@@ -95,7 +97,8 @@ def check(
     prepare(json, junit, markdown)
     with ExitStack() as cleanup:
         run = runner_from(n, tx, cleanup)
-        found = resolve_all([*names, base] if base is not None else names, cleanup, gate or ())
+        wanted = wanted_from(with_deps, packages)
+        found = resolve_all([*names, base] if base is not None else names, cleanup, gate or (), wanted)
         report = checking.check(
             found[: len(names)],
             Selection(law or (), target or (), backend or ()),
@@ -118,6 +121,8 @@ def control(
     old: Annotated[str, typer.Option(metavar="SUBJECT", help="The source before the fix.")],
     new: Annotated[str, typer.Option(metavar="SUBJECT", help="The source after it.")],
     gate: options.Gates = None,
+    with_deps: options.WithDeps = False,
+    packages: options.With = None,
     law: options.Laws = None,
     target: options.Targets = None,
     tests: Annotated[
@@ -146,12 +151,14 @@ def control(
     """Prove a fix: something is red on the old source and green on the new, and nothing regresses."""
     if not tests and (python or build or pytest_arguments):
         raise CannotRun("--python, --build and arguments for pytest need --tests")
+    if tests and (with_deps or packages):
+        raise CannotRun("--with-deps and --with are for laws. For --tests, name an environment with --python")
     prepare(json)
     by_laws = by_tests = None
     with ExitStack() as cleanup:
         if law or target or gate or not tests:
             entries, saved, run = read_known(known), read_corpus(corpus), runner_from(n, tx, cleanup)
-            before, after = resolve_all([old, new], cleanup, gate or ())
+            before, after = resolve_all([old, new], cleanup, gate or (), wanted_from(with_deps, packages))
             selection = Selection(law or (), target or (), backend or ())
             settings = settings_from(seed, profile, vocab, timeout)
             by_laws = controlling.control(
@@ -173,6 +180,8 @@ def diff(
     first: Annotated[str, typer.Argument(metavar="SUBJECT")],
     second: Annotated[str, typer.Argument(metavar="SUBJECT")],
     gate: options.Gates = None,
+    with_deps: options.WithDeps = False,
+    packages: options.With = None,
     target: options.Targets = None,
     profile: options.Profile = ProfileName.ci,
     seed: options.Seed = None,
@@ -185,7 +194,7 @@ def diff(
     """Run the same cases on two subjects, and compare the results byte for byte."""
     with ExitStack() as cleanup:
         run = runner_from(n, tx, cleanup)
-        one, other = resolve_all([first, second], cleanup, gate or ())
+        one, other = resolve_all([first, second], cleanup, gate or (), wanted_from(with_deps, packages))
         selection = Selection((), target or (), backend or ())
         found = diffing.diff(one, other, selection, settings_from(seed, profile, vocab, timeout), run)
     found.warnings += warn_if_behind(first, second)
@@ -198,6 +207,8 @@ def replay(
     case: Annotated[Path, typer.Argument(metavar="CASE.json")],
     subject: Annotated[str | None, typer.Argument(metavar="[SUBJECT]", show_default=_DEFAULT_SUBJECT)] = None,
     gate: options.Gates = None,
+    with_deps: options.WithDeps = False,
+    packages: options.With = None,
     timeout: options.Timeout = None,
     base: Annotated[
         str | None, typer.Option(metavar="SUBJECT", help="Fail only on what this subject does not break too.")
@@ -208,7 +219,8 @@ def replay(
     with ExitStack() as cleanup:
         run = runner_from("auto", None, cleanup)
         name = default_subject(gate or ()) if subject is None else subject
-        found, *old = resolve_all([name] if base is None else [name, base], cleanup, gate or ())
+        names = [name] if base is None else [name, base]
+        found, *old = resolve_all(names, cleanup, gate or (), wanted_from(with_deps, packages))
         report = replaying.replay(saved, found, timeout, run, *old)
     terminal.show_check(report)
     raise typer.Exit(report.exit_code)
@@ -219,6 +231,8 @@ def bisect(
     subjects: Annotated[list[str], typer.Argument(metavar="FOLDER@GOOD..BAD | SUBJECT SUBJECT...")],
     law: Annotated[str, typer.Option(metavar="ID", help="The law to follow.")],
     gate: options.Gates = None,
+    with_deps: options.WithDeps = False,
+    packages: options.With = None,
     target: options.Targets = None,
     profile: options.Profile = ProfileName.ci,
     seed: options.Seed = None,
@@ -237,6 +251,7 @@ def bisect(
             settings,
             runner_from(n, None, cleanup),
             lambda name, news: console.say(f"{name}: {news}", indent=2),
+            wanted=wanted_from(with_deps, packages),
         )
         terminal.show_bisection(bisecting.bisect(probe, subjects, cases))
 
@@ -272,11 +287,14 @@ def faults(
 def laws(
     subject: Annotated[str | None, typer.Argument(metavar="[SUBJECT]")] = None,
     gate: options.Gates = None,
+    with_deps: options.WithDeps = False,
+    packages: options.With = None,
     law: options.Laws = None,
     target: options.Targets = None,
 ) -> None:
     """List the laws that a gate declares. With no gate and no subject, those of every family."""
-    terminal.show_laws(list_laws(subject, gate or (), Selection(law or (), target or ())))
+    selection = Selection(law or (), target or ())
+    terminal.show_laws(list_laws(subject, gate or (), selection, wanted_from(with_deps, packages)))
 
 
 @app.command()

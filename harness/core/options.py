@@ -9,10 +9,11 @@ from typing import Annotated
 
 import typer
 
-from .engine.hosts import start_early
+from .engine.hosts import host_of, start_early
 from .engine.records import Job, Result, Settings
 from .engine.workers import RunJobs, run_jobs, start_workers
-from .reports.console import progress
+from .reports.console import notify, progress
+from .subjects import Wanted
 
 
 class ProfileName(StrEnum):
@@ -24,6 +25,14 @@ class ProfileName(StrEnum):
 Gates = Annotated[
     list[str] | None,
     typer.Option("--gate", metavar="FILE", help="Check what this file declares. Repeatable."),
+]
+WithDeps = Annotated[
+    bool,
+    typer.Option("--with-deps", help="Give each subject the dependencies that it declares, and no others."),
+]
+With = Annotated[
+    list[str] | None,
+    typer.Option("--with", metavar="PACKAGE", help="Give each subject this too. Repeatable."),
 ]
 Laws = Annotated[list[str] | None, typer.Option("--law", metavar="GLOB", help="Only these laws. Repeatable.")]
 Targets = Annotated[
@@ -56,11 +65,22 @@ def settings_from(
     )
 
 
+def wanted_from(with_deps: bool, packages: list[str] | None) -> Wanted:
+    return Wanted(with_deps, tuple(packages or ()))
+
+
 def runner_from(count: str, tx: list[str] | None, cleanup: ExitStack) -> RunJobs:
     start_early()
     workers = start_workers(count, tx or (), cleanup)
 
+    notices: set[str] = set()
+
     def run(jobs: Sequence[Job]) -> list[Result]:
+        for subject in dict.fromkeys(job.side.subject for job in jobs):
+            notice = host_of(subject).contents.reloading_notice
+            if notice and notice not in notices:
+                notices.add(notice)
+                notify(notice)
         with progress(len(jobs)) as advance:
             return run_jobs(jobs, workers, advance)
 

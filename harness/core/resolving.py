@@ -14,8 +14,9 @@ from .engine.hosts import close_hosts
 from .errors import CannotRun
 from .files import read_text
 from .sources import git
+from .sources.environments import environment_for
 from .sources.trees import Tree, find_tree, scratch_folder
-from .subjects import Subject
+from .subjects import NO_PACKAGES, Subject, Wanted
 
 _FACTORY = re.compile(r"([A-Za-z_][\w.]*|.+\.py):([A-Za-z_][\w.]*)")
 
@@ -33,10 +34,12 @@ def configured_gates() -> list[str]:
     if not path.is_file():
         return []
     try:
-        section = tomllib.loads(read_text(path, "project file")).get("tool", {}).get("bystander", {})
+        tools = tomllib.loads(read_text(path, "project file")).get("tool", {})
     except tomllib.TOMLDecodeError as error:
         raise CannotRun(f"{path} is not valid TOML: {error}") from None
-    match section:
+    if not isinstance(tools, dict):
+        raise CannotRun(f"tool in {path} must be a table, not {tools!r}")
+    match section := tools.get("bystander", {}):
         case {"gates": [*gates], **rest} if not rest and all(isinstance(gate, str) for gate in gates):
             return gates
         case {} if not section:
@@ -111,31 +114,44 @@ def _from_factory(name: str, module: str, attribute: str, gates: Sequence[str]) 
     return Subject(name, "adapter", f"{module}:{attribute}")
 
 
-def _find(name: str, gates: Sequence[str], cleanup: ExitStack) -> Subject:
+def _find_tree(name: str, gates: Sequence[str], cleanup: ExitStack) -> tuple[Tree, Sequence[str]]:
+    """With the gates that apply to it."""
     if name == "builtin":
-        root = table.OWN_CODE.parent
-        return _from_tree(name, Tree(root, our_version(), git.head_of(table.OWN_CODE)), gates)
+        return Tree(table.OWN_CODE.parent, our_version(), git.head_of(table.OWN_CODE)), gates
     if name.startswith("fault:"):
         root = table.plant(name.removeprefix("fault:"), table.OWN_CODE, scratch_folder(cleanup)).parent
-        return _from_tree(name, Tree(root, our_version()), gates)
-    if (factory := _FACTORY.fullmatch(name)) and not Path(name).exists():
-        return _from_factory(name, factory[1], factory[2], gates)
+        return Tree(root, our_version()), gates
     gates = _gate_files(gates or configured_gates())
-    return _from_tree(name, find_tree(name, cleanup, binaries=bool(gates)), gates)
+    return find_tree(name, cleanup, binaries=bool(gates)), gates
 
 
-def resolve_all(names: Sequence[str], cleanup: ExitStack, gates: Sequence[str] = ()) -> list[Subject]:
-    """No subject may borrow a module from another. Checkouts and processes last as long as `cleanup`."""
-    found = [_find(name, gates, cleanup) for name in names]
+def _find(name: str, gates: Sequence[str], wanted: Wanted, cleanup: ExitStack) -> Subject:
+    factory = None if name.startswith("fault:") else _FACTORY.fullmatch(name)
+    if factory and not Path(name).exists():
+        subject, root = _from_factory(name, factory[1], factory[2], gates), None
+    else:
+        tree, gates = _find_tree(name, gates, cleanup)
+        subject, root = _from_tree(name, tree, gates), tree.root
+    return replace(subject, environment=environment_for(name, root, subject.gates, wanted, cleanup))
+
+
+def resolve_all(
+    names: Sequence[str], cleanup: ExitStack, gates: Sequence[str] = (), wanted: Wanted = NO_PACKAGES
+) -> list[Subject]:
+    """No subject may borrow a file from another. Checkouts and processes last as long as `cleanup`."""
+    found = [_find(name, gates, wanted, cleanup) for name in names]
     subjects = []
     for subject in found:
         others = (root for other in found for root in other.roots if root not in subject.roots)
         subjects.append(replace(subject, foreign_roots=(*subject.foreign_roots, *others)))
         # The installed code outlasts any run, so its process can serve the next one too.
-        if (subject.name, subject.kind) != ("builtin", "bystander") or subjects[-1].foreign_roots:
+        is_ours = (subject.name, subject.kind) == ("builtin", "bystander")
+        if not is_ours or subjects[-1].foreign_roots or subject.environment:
             cleanup.callback(close_hosts, subjects[-1])
     return subjects
 
 
-def resolve(name: str, cleanup: ExitStack, gates: Sequence[str] = ()) -> Subject:
-    return resolve_all([name], cleanup, gates)[0]
+def resolve(
+    name: str, cleanup: ExitStack, gates: Sequence[str] = (), wanted: Wanted = NO_PACKAGES
+) -> Subject:
+    return resolve_all([name], cleanup, gates, wanted)[0]

@@ -11,17 +11,47 @@ HARNESS_FOLDERS = tuple(f"{_PACKAGE / name}{os.sep}" for name in ("harness", "pr
 _LIBRARY_FOLDERS = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib"))
 
 
-def _is_installed(path: str) -> bool:
+def is_installed(path: str) -> bool:
     return "/site-packages/" in path or "/dist-packages/" in path
 
 
 def is_library(path: str) -> bool:
-    return path.startswith((*_LIBRARY_FOLDERS, "<")) or _is_installed(path)
+    return path.startswith((*_LIBRARY_FOLDERS, "<")) or is_installed(path)
 
 
 def is_code(name: str) -> bool:
     """Whether a file of this name can be imported or loaded as a library."""
     return name.endswith((*all_suffixes(), ".dylib")) or ".so." in name
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The packages that a subject is to get: `--with-deps` and each `--with`."""
+
+    declared: bool = False
+    packages: tuple[str, ...] = ()
+
+    def flags(self) -> list[str]:
+        added = [word for package in self.packages for word in ("--with", package)]
+        return ["--with-deps", *added] if self.declared else added
+
+
+NO_PACKAGES = Wanted()
+
+
+@dataclass(frozen=True)
+class Environment:
+    """A subject's own packages, once they are on disk."""
+
+    asked: Wanted
+    """On the command line. A gate may ask for more."""
+    folders: tuple[str, ...]
+    shared: str | None
+    """The folder that has all that the subject may see of our own packages. With None, it sees them all."""
+    packages: tuple[str, ...]
+    """The name and version of each in `folders`."""
+    unmet: tuple[str, ...]
+    """What the subject declares of a package that it must share with us, where ours is another version."""
 
 
 @dataclass(frozen=True)
@@ -41,14 +71,21 @@ class Subject:
     """The roots of other copies of this code, from which no module and no data may come."""
     plain_folder: bool = True
     """False for a release, a wheel or a revision, which were named in order to be imported."""
+    environment: Environment | None = None
+
+    @property
+    def asked(self) -> Wanted:
+        return self.environment.asked if self.environment else NO_PACKAGES
+
+    @property
+    def has_own_dependencies(self) -> bool:
+        return self.environment is not None and self.environment.shared is not None
 
     def owns(self, path: str) -> bool:
         """Whether a file is the subject's code, unless it is a gate's."""
         if path.startswith(HARNESS_FOLDERS):
             return False
-        if any(
-            path.startswith(root + os.sep) and not _is_installed(path[len(root) :]) for root in self.roots
-        ):
+        if any(path.startswith(root + os.sep) and not is_installed(path[len(root) :]) for root in self.roots):
             return not path.startswith(_LIBRARY_FOLDERS) or any(map(is_library, self.roots))
         if self.kind != "adapter":
             return False

@@ -18,6 +18,7 @@ from bystander.harness.gates.engines import (
 )
 
 RECOGNISED_BY = "sglang/srt/sampling/sampling_params.py"
+WITH_PACKAGES = ["cachetools", "msgspec"]  # No stand-in can do their work.
 
 sglang_loading.load()
 

@@ -19,6 +19,7 @@ from bystander.harness.gates.engines import (
 )
 
 RECOGNISED_BY = "vllm/sampling_params.py"
+WITH_PACKAGES = ["cachetools", "msgspec"]  # No stand-in can do their work.
 
 vllm_loading.load()
 OLDER = shared.has("vllm.v1.worker.gpu_input_batch")

@@ -1,5 +1,6 @@
 """Where reports go, and what their readers require."""
 
+import re
 from importlib.metadata import version
 from pathlib import Path
 from xml.etree import ElementTree
@@ -60,3 +61,27 @@ def test_version_and_help(bystander):
 def test_the_built_in_gates_are_listed(bystander):
     assert "accelerated/__init__.py" in bystander("gates", expect=0)
     assert "Did you mean nemo?" in bystander("gates", "nemmo", expect=2)
+
+
+def test_junits_class_name_survives_jenkins_cut_at_the_last_dot(write, bystander, here):
+    write({"kit-0.9.1/mine.py": ""}, gate=GATE)
+    bystander("check", "kit-0.9.1", "--gate", "gate.py", "--law", "holds", "--junit", "r.xml", expect=0)
+    assert ElementTree.parse(here / "r.xml").find(".//testcase").get("classname") == "bystander.kit-0_9_1"
+
+
+def test_no_line_is_a_command_to_a_ci_system(write, bystander):
+    gate = r"""
+    @gate.law("::error::id", {})
+    def breaks():
+        assert 1 == 2, "::error::a\n  ::stop-commands::b\n##[error]c and ##vso[task.complete]"
+    """
+    write(gate=gate)
+    output = bystander("check", "--gate", "gate.py", expect=1)
+    assert r":\:stop-commands::b" in output
+    assert not re.search(r"^\s*::|##\w*\[", output, re.MULTILINE)
+
+
+@pytest.mark.parametrize("text", ["tool = 3", "tool.bystander = 3"])
+def test_a_project_file_of_the_wrong_shape_is_named(write, bystander, text):
+    write({"pyproject.toml": text})
+    assert re.search("in pyproject.toml .*, not 3", bystander("check", expect=2))

@@ -13,6 +13,7 @@ from ..errors import CannotRun
 from ..resolving import resolve_all
 from ..sources import git
 from ..sources.trees import split_revision
+from ..subjects import NO_PACKAGES, Wanted
 from .check import check, save_cases
 from .planning import Selection, examine
 
@@ -50,6 +51,7 @@ class Prober:
     run: RunJobs
     on_probe: Callable[[str, str], None]
     cases: list[SavedCase] = field(default_factory=list)
+    wanted: Wanted = NO_PACKAGES
     folders: Sequence[str] = ()
     """Those among the subjects. No other subject may borrow their files."""
 
@@ -57,7 +59,7 @@ class Prober:
         """The broken result, or None if the law holds."""
         with ExitStack() as cleanup:
             settings = replace(self.settings, shrink=not self.cases)
-            subject = resolve_all([name, *self.folders], cleanup, self.gates)[0]
+            subject = resolve_all([name, *self.folders], cleanup, self.gates, self.wanted)[0]
             laws = {each.law for each in examine(subject).contents.laws if self.selection.includes(each)}
             if len(laws) > 1:
                 raise CannotRun(

@@ -6,6 +6,7 @@ import threading
 from functools import cache
 
 from ..errors import CannotRun, Lacking, Unsupported
+from ..loading.packages import advice_on_packages
 from ..subjects import Subject
 from .process import Lost, Process
 from .records import Contents
@@ -62,7 +63,8 @@ class Host:
             process.close()
             kind = Lacking if isinstance(error, Lacking | Unsupported) else CannotRun
             place = f" (at {':'.join(error.stack[0][:2])})" if isinstance(error, Lost) and error.stack else ""
-            raise kind(f"cannot load {self._subject.name}: {error}{place}") from None
+            advice = f". {advice_on_packages(self._subject)}" if isinstance(error, Lacking) else ""
+            raise kind(f"cannot load {self._subject.name}: {error}{place}{advice}") from None
         if answer is None:
             process.close()
             _wanting_torch.add(gates)

@@ -34,8 +34,9 @@ class Loaded:
         self.gates: list[Declarations] = []
         self._all = Declarations()
         if subject.kind == "adapter":
-            sys.path[:0] = [os.getcwd(), *import_path]
-        else:
+            own = subject.environment.folders if subject.environment else ()
+            sys.path[:0] = [os.getcwd(), *own, *import_path]
+        elif not subject.has_own_dependencies:
             sys.path += [folder for folder in import_path if folder not in sys.path]
 
     def load_gates(self) -> None:

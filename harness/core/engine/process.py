@@ -18,6 +18,7 @@ import psutil
 
 from ..errors import CannotRun
 from ..files import cache_folder
+from ..loading.output import Output
 from .progress import SAMPLE_SIGNAL, Progress
 from .watchdog import POLL_SECONDS, Watchdog
 
@@ -50,10 +51,10 @@ class Process:
         self._connection = Connection(os.dup(self._line.fileno()))
         self._poller = select.poll()
         self._poller.register(self._line, select.POLLIN)
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `close`)
+        self._log = Output()
         with theirs, tempfile.TemporaryFile() as shared:
             self._progress = Progress(shared.fileno())
-            descriptors = [theirs.fileno(), self._log.fileno(), shared.fileno()]
+            descriptors = [theirs.fileno(), self._log.file.fileno(), shared.fileno()]
             pid = parent._fork(descriptors, runs_cases) if parent else self._start_first(theirs)
         self._process = psutil.Process(pid)
         self.closed = False
@@ -66,8 +67,8 @@ class Process:
             [sys.executable, "-P", "-m", f"{__package__}.server", str(line.fileno())],
             pass_fds=[line.fileno()],
             stdin=subprocess.DEVNULL,
-            stdout=self._log,
-            stderr=self._log,
+            stdout=self._log.file,
+            stderr=self._log.file,
             env=environment,
             start_new_session=True,
         )
@@ -114,8 +115,10 @@ class Process:
     def _wait(self, limit_seconds: float) -> bool:
         """For a message. False if the process has ended, though a child of its own keeps the line open."""
         watchdog, progress = None, None
+        self._log.trim()
         try:
             while not self._poller.poll(POLL_SECONDS * 1000):
+                self._log.trim()
                 if self._process.status() == psutil.STATUS_ZOMBIE:
                     return False
                 if watchdog is None or progress != self._progress.read():
@@ -128,32 +131,28 @@ class Process:
 
     def _stop_hanging(self, how: str) -> Lost:
         """Each signal has it write its stack. One is too few: a gate may loop until its subject is done."""
-        start = os.fstat(self._log.fileno()).st_size
+        start = self._log.size_bytes
         for _ in range(_STACK_SAMPLES):
             self._process.send_signal(SAMPLE_SIGNAL)
             self._poller.poll(5)
         self._process.send_signal(signal.SIGABRT)
         self._poller.poll(2000)
-        samples = os.pread(self._log.fileno(), 1 << 20, start).decode(errors="replace")
+        samples = self._log.since(start)
         lost = self._lose("hang", how)
         lost.stack = list(dict.fromkeys([*lost.stack, *_FRAME.findall(samples)]))
         return lost
 
     def _ending(self) -> str:
         if self._parent is None:
-            return self._log_tail().strip().rpartition("\n")[2] or "it was killed"
+            return self._log.end().strip().rpartition("\n")[2] or "it was killed"
         with suppress(psutil.Error):
             self._process.kill()  # It may only have closed the line.
         parent, self._parent = self._parent, None
         code = parent.call("exit_code", self._process.pid)
         return f"exit code {code}" if code >= 0 else str(signal.strsignal(-code))
 
-    def _log_tail(self) -> str:
-        size = os.fstat(self._log.fileno()).st_size
-        return os.pread(self._log.fileno(), 50_000, max(0, size - 50_000)).decode(errors="replace")
-
     def _lose(self, kind: Literal["hang", "crash"], how: str) -> Lost:
-        _, fatal, stack = self._log_tail().rpartition("Fatal Python error")
+        _, fatal, stack = self._log.end().rpartition("Fatal Python error")
         self.close()
         return Lost(kind, how, self._progress.read()[0], _FRAME.findall(stack) if fatal else [])
 
@@ -164,7 +163,7 @@ class Process:
         with suppress(psutil.Error):
             for process in [*self._process.children(recursive=True), self._process]:
                 process.kill()
-        for resource in (self._connection, self._line, self._log):
+        for resource in (self._connection, self._line, self._log.file):
             resource.close()
         if self._parent:
             with self._parent._lock:

@@ -95,6 +95,8 @@ class Contents:
     """The laws of every family, declared here or not."""
     gate_files: frozenset[str]
     footprint: Footprint
+    reloading_notice: str | None = None
+    """Why the gates must be loaded anew for each job, if they must."""
 
 
 class Opened(NamedTuple):

@@ -70,7 +70,7 @@ def connect(specs: Sequence[str], cleanup: ExitStack) -> Iterator[RemoteWorker]:
 
 def _find_here(theirs: Subject, cleanup: ExitStack) -> Subject:
     """This machine has a cache and temporary folders of its own."""
-    ours = resolve(theirs.name, cleanup, theirs.gates if theirs.kind == "gate" else ())
+    ours = resolve(theirs.name, cleanup, theirs.gates if theirs.kind == "gate" else (), theirs.asked)
     if (ours.sha256, ours.commit) != (theirs.sha256, theirs.commit) and theirs.name != "builtin":
         raise CannotRun(f"{theirs.name} is other code here: {ours.sha256 or ours.commit}")
     ours = replace(ours, foreign_roots=(*ours.foreign_roots, *theirs.foreign_roots))

@@ -15,7 +15,7 @@ from ....properties.kit.finding import Broken, Finding, Way
 from ....properties.trace import Brief, NeedsFreshRun, trace
 from ..declarations import Fields
 from ..errors import CannotRun, Unsupported
-from ..loading import asserts, objections
+from ..loading import asserts, forks, objections
 from ..loading.dummies import usage
 from .codec import decode, encode
 from .late_seeding import seed_at_import
@@ -147,7 +147,7 @@ class Runner:
         findings: list[Finding] = []
         try:
             try:
-                with self._guard(), _raising_for_threads():
+                with self._guard(), _raising_for_threads(), forks.ending_forked_children():
                     fields.extend(action())
             finally:
                 _refuse_used_stand_ins(self._loaded, sys.exception())

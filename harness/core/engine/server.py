@@ -25,6 +25,7 @@ import psutil
 from ....properties import Scope
 from ....properties.trace import trace
 from ..errors import CannotRun, Unavailable, Unsupported
+from ..loading import compiling, forks
 from ..loading.importing import defines
 from ..subjects import Subject
 from .blame import Blame
@@ -82,7 +83,8 @@ class Server:
 
     def _answer(self, method: Callable[..., object], arguments: tuple[Any, ...]) -> tuple[str, object]:
         try:
-            return "answer", method(*arguments)
+            with forks.ending_forked_children():
+                return "answer", method(*arguments)
         except (Unsupported, Unavailable) as reason:
             return "raise", (Unsupported if isinstance(reason, Unsupported) else Unavailable)(str(reason))
         except BaseException as error:
@@ -132,7 +134,7 @@ class Server:
         """What the gates declare, and whether a copy of this process can run them. None for want of torch."""
         os.chdir(folder)
         os.environ["TRITON_INTERPRET"] = str(int(interpreted))
-        threads, trap = psutil.Process().num_threads(), _TorchTrap()
+        threads, trap = forks.thread_ids(), _TorchTrap()
         self._loaded = Loaded(subject, import_path)
         self._blame = self._loaded.blame
         own_torch = defines(subject.roots, "torch") or defines(subject.roots, "numpy")
@@ -153,7 +155,9 @@ class Server:
             # Triton imports the second at a process's first launch, which takes longer than most cases.
             self.preload(("triton.runtime.interpreter", "triton.experimental.gluon"))
         # A fork has none of its parent's threads. CUDA starts some too, and does not survive a fork.
-        return self._loaded.contents(), psutil.Process().num_threads() == threads
+        contents, started = self._loaded.contents(), forks.thread_ids() - threads
+        contents.reloading_notice = forks.reloading_notice(started) if started else None
+        return contents, not started
 
     def preload(self, modules: tuple[str, ...]) -> bool:
         """Whether a copy of this process can still run cases."""
@@ -211,6 +215,7 @@ def main(line: socket.socket) -> None:
     faulthandler.enable()
     faulthandler.register(SAMPLE_SIGNAL)
     os._exit = _exit_with_stack
+    compiling.excuse_compilers()
     inside_a_test(lambda: None)  # Hypothesis loads more of itself at its first test.
     gc.freeze()
     gc.set_threshold(20_000)  # Drawing a case, like interpreting a kernel, makes many small objects.

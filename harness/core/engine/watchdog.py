@@ -6,6 +6,7 @@ from contextlib import suppress
 import psutil
 
 from ..errors import CannotRun
+from ..loading.compiling import ASK_SECONDS, ASK_SIGNAL
 
 POLL_SECONDS = 0.02
 # A step that sleeps or waits for a lock uses no processor time, and gets this many times its allowance.
@@ -26,7 +27,7 @@ class Watchdog:
         self._start_bytes = process.memory_info().rss
         self._start_seconds = self._busy_seconds = self._processor_seconds()
         self._asleep_seconds = 0.0
-        self._started = self._asked = self._listed = time.monotonic()
+        self._started = self._asked = self._listed = self._signalled = time.monotonic()
 
     def _processor_seconds(self) -> float:
         seconds = sum(self._process.cpu_times()[:4])
@@ -41,12 +42,17 @@ class Watchdog:
         for child in self._children:
             with suppress(psutil.Error):
                 states.add(child.status())
+        if psutil.MACOS:  # It calls every process running that is not stopped.
+            states.discard(psutil.STATUS_RUNNING)
         return states <= {psutil.STATUS_SLEEPING, psutil.STATUS_IDLE, psutil.STATUS_ZOMBIE}
 
     def overrun(self) -> str | None:
         now = time.monotonic()
         if now - self._listed > _CHILDREN_SECONDS:
             self._children, self._listed = self._process.children(recursive=True), now
+        if now - self._signalled > min(ASK_SECONDS, self._limit_seconds / 4):
+            self._process.send_signal(ASK_SIGNAL)
+            self._signalled = now
         busy_seconds = self._processor_seconds()
         if busy_seconds == self._busy_seconds and self._is_asleep():
             # A longer gap means that this process was paused too.

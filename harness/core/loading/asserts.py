@@ -3,8 +3,10 @@
 import ast
 from collections import Counter
 from dataclasses import dataclass, field
-from types import CodeType
+from types import CodeType, GeneratorType
 from typing import Any
+
+from ..errors import CannotRun
 
 _VARIABLE = "_bystander_assertion"
 _OPERATORS = {
@@ -20,6 +22,7 @@ _OPERATORS = {
     ast.GtE: "at least ",
 }
 _NOT_NOTED = (ast.Constant, ast.Starred, ast.GeneratorExp, ast.Lambda)
+_ALWAYS_TRUE = (GeneratorType, map, filter, zip)
 
 
 @dataclass
@@ -48,6 +51,13 @@ class Assertion:
         self.operands.append((source, value))
         if log.on_value:
             log.on_value(source, value)
+        return value
+
+    def tested(self, value: Any) -> Any:
+        if type(value) in _ALWAYS_TRUE:
+            raise CannotRun(
+                f"this asserts a {type(value).__name__}, which is always true. Put all() round it"
+            )
         return value
 
     def failed(self, message: object) -> "Assertion":
@@ -93,6 +103,9 @@ class _Rewriter(ast.NodeTransformer):
         test, relation = node.test, None
         if isinstance(test, ast.Tuple) and test.elts:
             raise SyntaxError("this asserts a tuple, which is always true", ("", node.lineno, 1, ""))
+        if isinstance(test, ast.ListComp | ast.SetComp) and isinstance(test.elt, ast.Compare):
+            message = "this asserts only that there are comparisons. Put all() round them"
+            raise SyntaxError(message, ("", node.lineno, 1, ""))
         if isinstance(test, ast.Compare) and len(test.ops) == 1:
             relation = _OPERATORS[type(test.ops[0])]
         source = f"assert {ast.unparse(test)}"
@@ -101,7 +114,8 @@ class _Rewriter(ast.NodeTransformer):
         ).body[0]
         for part in ast.walk(start):
             ast.copy_location(part, node)
-        node.test, node.msg = _note_operands(test), _method("failed", node.msg or ast.Constant(None))
+        node.test = ast.copy_location(_method("tested", _note_operands(test)), test)
+        node.msg = _method("failed", node.msg or ast.Constant(None))
         return [start, node, ast.copy_location(ast.Expr(_method("held")), node)]
 
 

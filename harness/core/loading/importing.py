@@ -11,7 +11,7 @@ from types import CodeType
 from ....properties.trace import trace
 from ..errors import CannotRun
 from ..subjects import Subject
-from . import asserts
+from . import asserts, packages
 from .copies import Copies
 from .isolation import isolate
 
@@ -97,9 +97,9 @@ class SubjectFinder:
 
     def forget_other_copies(self) -> None:
         """The harness may have imported a package that the subject has its own copy of."""
-        packages = {name.partition(".")[0] for name in sys.modules} - {"bystander", "hypothesis", "__main__"}
-        packages = set(filter(self._is_ours, packages))
-        for name in [name for name in sys.modules if name.partition(".")[0] in packages]:
+        loaded = {name.partition(".")[0] for name in sys.modules} - {"bystander", "hypothesis", "__main__"}
+        stale = set(filter(self._is_ours, loaded))
+        for name in [name for name in sys.modules if name.partition(".")[0] in stale]:
             del sys.modules[name]
 
     def loaded_files(self) -> Iterator[str]:
@@ -125,6 +125,8 @@ def current_finder() -> SubjectFinder | None:
 
 def enter(subject: Subject) -> SubjectFinder:
     """From now on, this process imports `subject`."""
+    if subject.environment:
+        packages.use(subject.environment)
     finder, earlier = SubjectFinder(subject), current_finder()
     sys.meta_path[:] = [finder, *(other for other in sys.meta_path if other is not earlier)]  # pyright: ignore[reportCallIssue, reportArgumentType]
     sys.path[:0] = [*subject.roots, *finder.gate_folders]

@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ..engine.records import Result
-from .wording import printable
+from .wording import defused, printable
 
 STYLES = {
     **dict.fromkeys(("held", "fixed", "passed", "identical"), "green"),
@@ -34,9 +34,13 @@ def _console(*, stderr: bool = False) -> Console:
 
 def say(*lines: str, style: str = "", indent: int = 0) -> None:
     for line in lines:
-        # The indent also keeps a subject's text from starting a line, where CI systems look for commands.
         text = printable(line).replace("\n", "\n    ")
         _console().print(Text(" " * indent + text, style), soft_wrap=True)
+
+
+def notify(line: str) -> None:
+    """Beside the progress, since it cannot wait for the report."""
+    _console(stderr=True).print(Text(printable(line), "yellow"), soft_wrap=True)
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -48,7 +52,8 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         grid.add_row(*(Text(cell, STYLES.get(cell, "")) for cell in cells))
     with (console := _console()).capture() as captured:
         console.print(grid)
-    print("", *(line.rstrip() for line in captured.get().splitlines()), "", sep="\n", flush=True)
+    # Folding a cell starts new lines.
+    print("", *(defused(line.rstrip()) for line in captured.get().splitlines()), "", sep="\n", flush=True)
 
 
 @contextmanager

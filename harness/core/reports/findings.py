@@ -48,6 +48,7 @@ def _replay_lines(result: Result, found: Counterexample) -> list[str]:
     arguments += [
         ["--gate", _from_here(gate)] for gate in job.side.subject.gates if job.side.subject.kind == "gate"
     ]
+    arguments += filter(None, [job.side.subject.asked.flags()])
     if job.base and found.finding.refusal:
         arguments.append(["--base", job.base.subject.name])
     if job.settings.hang_seconds:

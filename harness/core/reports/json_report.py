@@ -32,15 +32,18 @@ def _identity(subject: Subject) -> dict[str, Any]:
 
 
 def _subject(examined: Examined) -> dict[str, Any]:
+    environment = examined.subject.environment
     return {
         **_identity(examined.subject),
         "backends": {name: reason or "ran" for name, reason in examined.backends.items()},
         "files": dict(sorted(examined.footprint.files.items())),
         "stand_ins": sorted(examined.footprint.stand_ins),
         "packages": sorted(examined.footprint.packages),
+        "environment": environment and {"packages": environment.packages, "unmet": environment.unmet},
         "assumed": sorted(examined.footprint.assumed),
         "skipped_inits": sorted(examined.footprint.skipped_inits),
         "notes": examined.contents.notes,
+        "reloading_notice": examined.contents.reloading_notice,
     }
 
 

@@ -17,7 +17,9 @@ def _add(parent: Element, tag: str, text: str = "", **attributes: object) -> Ele
 
 def _add_result(suite: Element, result: Result) -> None:
     name = f"{result.label}[{result.backend}]" if result.backend else result.label
-    case = _add(suite, "testcase", classname=result.subject, name=name, time=result.seconds)
+    # Jenkins takes all before a class name's last dot for a package, and would show `1` for `name==0.9.1`.
+    classname = f"bystander.{result.subject.replace('.', '_')}"
+    case = _add(suite, "testcase", classname=classname, name=name, time=result.seconds)
     status = wording.status_of(result)
     if failure := result.failure:
         message = f"{status}: {failure.what}: expected {failure.expected}, got {failure.actual}"

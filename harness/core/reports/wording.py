@@ -1,5 +1,6 @@
 """The sentences that the terminal, JUnit and Markdown reports share. All are plain text."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -10,11 +11,19 @@ from ..sources.trees import Tree
 from ..subjects import Subject
 
 _NOT_COMPARED = "not compared"
+# GitHub obeys `::` after any indent. It, Azure and TeamCity obey `##[` or `##name[` anywhere in a line.
+_CI_COMMAND = re.compile(r"^ *::|##(?=\w*\[)", re.MULTILINE)
+
+
+def defused(text: str) -> str:
+    """With a backslash in whatever a CI system would take for a command."""
+    return _CI_COMMAND.sub(lambda match: f"{match[0][:-1]}\\{match[0][-1]}", text)
 
 
 def printable(text: str) -> str:
     """Subjects' text may hold control characters, which would steer a terminal or spoil XML."""
-    return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)
+    shown = (c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)
+    return defused("".join(shown))
 
 
 def count(number: int, noun: str) -> str:
@@ -102,6 +111,9 @@ def subject_lines(examined: Examined) -> list[str]:
         lines.append(
             f"no file loaded from {subject.location}: the code under test is in the gate, or installed"
         )
+    if environment := subject.environment:
+        lines.append(f"packages of its own: {', '.join(environment.packages) or 'none'}")
+        lines += [f"it declares, and did not get: {requirement}" for requirement in environment.unmet]
     if footprint.stand_ins:
         lines.append(f"stood in for: {', '.join(sorted(footprint.stand_ins))}")
     if footprint.assumed:
@@ -114,7 +126,8 @@ def subject_lines(examined: Examined) -> list[str]:
     if "interpreter" in ran:
         lines[-1] += " (interpreter: the Triton kernels, in Triton's interpreter on the CPU)"
     lines += [f"did not run: {name} ({reason})" for name, reason in examined.backends.items() if reason]
-    return [line for line in (*lines, *examined.contents.notes) if line]
+    lines += [*examined.contents.notes, examined.contents.reloading_notice or ""]
+    return [line for line in lines if line]
 
 
 def finding_title(result: Result) -> str:

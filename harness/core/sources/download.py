@@ -122,7 +122,7 @@ def _index_failures(log: str) -> list[str]:
     return failures
 
 
-def _pip_said(errors: str) -> str:
+def pip_said(errors: str) -> str:
     """pip's error without the warnings before it, or the last line of its traceback."""
     if "Traceback (most recent call last)" in errors:
         return f"pip said: {errors.splitlines()[-1]}"
@@ -138,8 +138,8 @@ def _some(names: Sequence[object]) -> str:
 def _cause(project: str, version: Version, attempt: _Attempt) -> str:
     if "No matching distribution" not in attempt.errors:
         if status := _HTTP_STATUS.search(attempt.errors):
-            return f"its download was answered with HTTP {status[1]}. {_pip_said(attempt.errors)}"
-        return _pip_said(attempt.errors)
+            return f"its download was answered with HTTP {status[1]}. {pip_said(attempt.errors)}"
+        return pip_said(attempt.errors)
     # An index that failed may hold the wheel, so what the others lack proves nothing.
     if failures := _index_failures(attempt.log):
         return "; ".join(failures)
@@ -157,7 +157,7 @@ def _cause(project: str, version: Version, attempt: _Attempt) -> str:
     if foreign := _foreign_tags(release):
         ours = next(iter(sys_tags()))
         return f"its wheels are only for another Python or platform: {_some(foreign)}. This is {ours}"
-    return _pip_said(attempt.errors)
+    return pip_said(attempt.errors)
 
 
 def download_wheel(project: str, version: Version, scratch: Path, *, any_platform: bool) -> Path:
