@@ -38,7 +38,7 @@ def _case(
     return Case(rows, aim.draw(Drawing(random, declaration, lengths, digits, room)))
 
 
-def _small_case(declaration: Declaration, aim: Aim, random: Random) -> Case[Any]:
+def small_case(declaration: Declaration, aim: Aim, random: Random) -> Case[Any]:
     most_extra = max(7, _MAX_ROW_NUMBERS // declaration.numbers_per_token)
     longest = min(declaration.min_tokens + most_extra, declaration.max_tokens - 1)
     count = random.randint(6, 19) if random.random() < 0.05 else random.randint(aim.min_rows, 5)
@@ -49,7 +49,7 @@ def _small_case(declaration: Declaration, aim: Aim, random: Random) -> Case[Any]
 
 
 def cases(declaration: Declaration, aim: Aim) -> st.SearchStrategy[Case[Any]]:
-    return st.integers(0, 2**48).map(lambda seed: _small_case(declaration, aim, Random(seed)))
+    return st.integers(0, 2**48).map(lambda seed: small_case(declaration, aim, Random(seed)))
 
 
 def large_cases(

@@ -3,9 +3,13 @@
 import pytest
 import torch
 
-from bystander.harness import CannotRun, Gate, Unsupported
+from bystander.harness import CannotRun, Gate
 from bystander.properties import PerRow, PerToken
+from tests.masked.gates.declared import CHOOSY, RESULTS
+from tests.searching import statuses
 
+GATE = "declared.py"
+FEW = {"examples": 20, "large": False, "shrink": False}
 X = {"x": PerToken()}
 
 
@@ -52,6 +56,9 @@ def test_which_laws_are_on():
         ({"min_tokens": 0}, "from 1 up"),
         ({"rtol": float("nan")}, "such as 1e-5"),
         ({"rtol": 1}, "below 1"),
+        ({"max_tokens": 131_073}, "from 3 to 131,072"),
+        ({"min_tokens": 9, "max_tokens": 9}, "from 10 to"),
+        ({"bitwise": True, "exact": False}, "Take one out"),
     ],
 )
 def test_refused_when_declared(options, remedy):
@@ -75,125 +82,74 @@ def test_a_wrong_input(options, remedy):
         PerRow(**options)
 
 
-RESULTS = {
-    "scalar": lambda x, mask: (x * mask).sum() * torch.ones(3),
-    "row": lambda x, mask: (x * mask).sum(1, keepdim=True) * torch.ones(2),
-    "token": lambda x, mask: x * 2,
-}
-
-
 @pytest.mark.parametrize(("actual", "declared"), [(a, d) for a in RESULTS for d in RESULTS if a != d])
 def test_a_wrong_output_is_never_a_finding(search, actual, declared):
-    wrong, errors = target(RESULTS[actual], output=declared, grad="x"), []
-    for law in wrong.laws:
-        try:
-            assert search(wrong, law.id, count=20).violation is None
-        except CannotRun as error:
-            errors.append(str(error))
+    errors = set(statuses(search(f"{actual} declared as {declared}", **FEW))) - {"held"}
     assert errors
-    assert all(error.endswith(f'Declare output="{actual}"') for error in errors)
+    assert all(f'Declare output="{actual}"' in error for error in errors), errors
 
 
 @pytest.mark.parametrize(
-    ("function", "output", "remedy"),
+    ("name", "remedy"),
     [
-        (lambda x, mask: None, "scalar", "gave None as its result. Return a tensor"),
-        (lambda x, mask: x[:, None] * x[..., None], "token", "dimension 2 follows T"),
-        (lambda x, mask: x.T, "scalar", "dimension 0 follows T"),
-        (lambda x, mask, calls=[]: calls.append(0) or len(calls), "scalar", "different results for the same"),
+        ("None", "gave None as its result. Return a tensor"),
+        ("pairs of tokens", "dimension 2 follows T"),
+        ("transposed", "dimension 0 follows T"),
+        ("counts its calls", "different results for the same"),
+        ("no shape", "shape= and dtype="),
     ],
 )
-def test_results_that_cannot_be_compared(search, function, output, remedy):
-    with pytest.raises(CannotRun, match=remedy):
-        search(target(function, output=output), "padding-inert")
+def test_results_that_cannot_be_compared(search, name, remedy):
+    (result,) = search(name, "padding-inert")
+    assert result.status == "error"
+    assert remedy in result.note
 
 
 def test_a_law_with_nothing_to_vary_does_not_hold(search):
-    with pytest.raises(Unsupported, match="gives each a pad"):
-        search(target(inputs={"x": PerToken(pad=0)}), "values-inert")
+    (result,) = search("all padded", "values-inert")
+    assert result.status == "unsupported"
+    assert "gives each a pad" in result.note
 
 
 def test_what_the_function_is_called_with(search):
-    calls = []
+    assert statuses(search("arguments", **FEW)) == ["held"] * 5
 
-    def record(x, ids, score, mask, total, device):
-        calls.append((x.dtype, total.parts))
-        assert (mask.dtype, ids.dtype, device) == (torch.bool, torch.int64, "cpu")
-        assert (x.shape, ids.shape, score.shape) == ((*mask.shape, 2, 3), mask.shape, (len(mask), 4))
-        assert (ids[~mask] == -100).all() and (ids[mask] >= 5).all() and (score[~mask.any(1)] == 7).all()
-        assert total.parts > 1 or (total.tokens, total.rows) == (mask.sum(), mask.any(1).sum())
-        return 0
 
-    inputs = {"x": PerToken(shape=(2, 3)), "ids": PerToken(5, 9, dtype=int, pad=-100)}
-    recorded = target(record, inputs | {"score": PerRow(shape=(4,), pad=7)}, also="split-adds-up")
-    seen = {}
-    for law in ("values-inert", "idle-row-inert", "split-adds-up"):
-        calls.clear()
-        assert search(recorded, law, count=20).checked == 20
-        seen[law] = {(dtype, parts > 1) for dtype, parts in calls}
-    assert seen == {
-        "values-inert": {(torch.float32, False)},
-        "idle-row-inert": {(torch.float64, False)},
-        "split-adds-up": {(torch.float64, False), (torch.float64, True)},
-    }
+def test_floats_are_float32_for_one_mask_and_float64_for_two(search):
+    assert statuses(search("wants float32", "values-inert", **FEW)) == ["held"]
+    assert statuses(search("wants float64", "idle-row-inert", **FEW)) == ["held"]
 
 
 def test_a_skipped_kind_of_layout_is_in_no_other_law(search):
-    def right_padded_only(x, mask):
-        assert mask[:, 0].all() and (mask.long().diff() <= 0).all()
-        return x[mask].sum()
-
-    strict = target(right_padded_only, grad="x", also="wild-values-inert", skip="idle-row-inert")
-    assert [search(strict, law.id, count=20).checked for law in strict.laws] == [20] * 5
+    assert statuses(search("right padded only", **FEW)) == ["held"] * 5
 
 
 def test_exact_sees_one_bit_and_rtol_sets_the_rest(search):
-    def leaks(x, mask):
-        return x[mask].abs().sum() + 1 + 1e-6 * x[~mask].sum().clamp(-1, 1)
-
-    assert "declare exact=False" in search(target(leaks), "values-inert").violation.detail[-1]
-    assert search(target(leaks, exact=False), "values-inert").violation is None
-
-    def one_percent(x, mask):
-        return x[mask].abs().sum() * (1 + 0.01 * ~mask.all())
-
-    assert search(target(one_percent, rtol=0.005), "padding-inert").violation
-    assert search(target(one_percent, rtol=0.02), "padding-inert").violation is None
+    (result,) = search("one bit", "values-inert")
+    assert "declare exact=False" in result.failure.detail[-1]
+    assert statuses(search("one bit, not exact", "values-inert")) == ["held"]
+    assert statuses(search("one percent, *", "padding-inert")) == ["broken", "held"]
 
 
-def test_a_missing_shape_is_an_error_though_some_widths_run(search):
-    def layer(x, mask):
-        return (x @ torch.ones(4, dtype=x.dtype))[mask.any(1)].sum()
-
-    with pytest.raises(CannotRun, match=r"even on batches that have no padding.*shape="):
-        search(target(layer), "padding-inert")
+def test_bitwise_allows_no_rounding(search):
+    assert statuses(search("another order*", "row-alone", shrink=False)) == ["held", "broken"]
+    assert statuses(search("a maximum, bitwise", **FEW)) == ["held"] * 5
 
 
-@pytest.mark.parametrize(
-    "takes",
-    [
-        lambda x, group, mask: len(x) > 2 and len(set(group.tolist())) == 1,
-        lambda x, group, mask: (x.where(mask, 0).amax(1) > 0).all(),
-        lambda x, group, mask: mask.sum(1).max() >= 6,
-        lambda x, group, mask: mask.sum(1).max() <= 3,
-    ],
-    ids=["one large group", "a positive token in each row", "a long row", "short rows"],
-)
-def test_refusing_some_batches_does_not_turn_a_finding_into_an_error(search, takes):
-    def mean_over_padding(x, group, mask):
-        if not takes(x, group, mask):
-            raise ValueError("not such a batch")
-        return (x * mask).mean()
-
-    choosy = target(mean_over_padding, {**X, "group": PerRow(0, 1, dtype=int)})
-    assert "the result differs" in str(search(choosy, "padding-inert").violation)
+@pytest.mark.parametrize("batches", CHOOSY)
+def test_refusing_some_batches_does_not_turn_a_finding_into_an_error(search, batches):
+    (result,) = search(f"takes only {batches}", "padding-inert", shrink=False)
+    assert "the result differs" in result.failure.what
 
 
-def test_dropout_that_was_left_on_is_an_error(search):
-    def pooled(training):
-        return target(lambda x, mask: torch.nn.Dropout(0.5).train(training)(x)[mask].sum())
+@pytest.mark.parametrize("layer", ["dropout", "attention"])
+def test_dropout_that_was_left_on_is_an_error(search, layer):
+    (result,) = search(f"{layer} in training", "row-order-free", **FEW)
+    assert result.status == "error"
+    assert "Call .eval()" in result.note
+    assert statuses(search(f"{layer} in training", "values-inert", **FEW)) == ["held"]
+    assert statuses(search(f"{layer} in eval", "row-order-free", **FEW)) == ["held"]
 
-    with pytest.raises(CannotRun, match=r"Call \.eval\(\)"):
-        search(pooled(True), "row-order-free")
-    assert search(pooled(True), "values-inert", count=20).violation is None
-    assert search(pooled(False), "row-order-free", count=20).violation is None
+
+def test_weights_that_are_drawn_in_each_call_hide_no_finding(search):
+    assert statuses(search("random weights", "padding-inert", **FEW)) == ["broken"]

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter, namedtuple
+from random import Random
 
 import numpy as np
 import pytest
@@ -12,24 +13,31 @@ from bystander.harness import CannotRun
 from bystander.harness.core.engine.codec import decode, encode
 from bystander.harness.core.engine.draws import Draws
 from bystander.properties import Scope
-from bystander.properties.pool.cases import MAX_STEPS, PoolHistory, Shape, roster_after
-from bystander.properties.pool.run import hard_states
-from bystander.properties.pool.strategies import histories
-from bystander.properties.pool.views import copy_of, difference, exact_text
+from bystander.properties.kit.comparing import Tolerance
+from bystander.properties.kit.outputs import exact_text, outputs_of
+from bystander.properties.pool.cases import MAX_STEPS, Declaration, PoolHistory, roster_after
+from bystander.properties.pool.comparing import differences_at, without_unseen_rounding
+from bystander.properties.pool.playing import hard_states
+from bystander.properties.pool.strategies import histories, large_histories
 from bystander.reference.pool.projection import project
 from tests.searching import operations
 
 
 def shaped(slots=4, idle=True, pauses=True):
-    return type("History", (PoolHistory,), {"shape": Shape({"n": st.integers(0, 999)}, slots, idle, pauses)})
+    return Declaration({"n": st.integers(0, 999)}, slots, idle, pauses)
 
 
-def drawn(case_type, count, frugal=False):
+def drawn(declaration, count, frugal=False):
     texts = []
-    Draws(histories(case_type, Scope(frugal)), "0", count, aimed=True)._run(
-        0, lambda c: texts.append(encode(c))
-    )
-    return [decode(case_type, text) for text in texts]
+    draws = Draws(histories(declaration, Scope(frugal)), "0", count, aimed=True)
+    draws._run(0, lambda case: texts.append(encode(case)))
+    return [decode(declaration, text) for text in texts]
+
+
+def differing(one, other, tolerance):
+    """The names of the outputs."""
+    found = differences_at(1, 0, outputs_of(one, "view"), outputs_of(other, "view"), tolerance)
+    return [place.output for place in without_unseen_rounding(found, tolerance)]
 
 
 def test_a_projection_keeps_one_members_operations_under_their_numbers():
@@ -46,19 +54,28 @@ def test_a_paused_member_joins_again_before_it_leaves():
 @pytest.mark.parametrize("slots", [4, 16])
 def test_histories_reach_the_hard_states(slots):
     cases = drawn(shaped(slots), 100)
-    reached = Counter(state for case in cases for state in hard_states(case))
+    reached = Counter(state for case in cases for state in hard_states(case, slots))
     assert len(reached) == 6
     assert min(reached.values()) >= 15, reached
     assert 20 < max(max(roster_after(case.operations).steps.values()) for case in cases) <= MAX_STEPS
     assert sum(len({each["n"] for each in case.options.values()}) < len(case.options) for case in cases) > 50
 
 
+@pytest.mark.parametrize("declaration", [shaped(), shaped(1, idle=False, pauses=False), shaped(100)])
+def test_some_histories_have_over_64_joins_and_128_steps(declaration):
+    cases = large_histories(declaration, Random(0), drawn(declaration, 5), apart=True).values()
+    longest = max(map(declaration.require_takes, cases), key=lambda case: len(case.operations))
+    assert len(longest.options) > 64
+    assert sum(operation.kind == "step" for operation in longest.operations) > 128
+
+
 def test_every_history_for_the_interpreter_fills_the_pool():
-    assert all("a full pool" in hard_states(case) for case in drawn(shaped(3), 14, frugal=True))
+    assert all("a full pool" in hard_states(case, 3) for case in drawn(shaped(3), 14, frugal=True))
 
 
 def test_a_pool_gets_no_pause_and_no_idle_member_unless_it_takes_them():
-    reached = {state for case in drawn(shaped(idle=False, pauses=False), 50) for state in hard_states(case)}
+    cases = drawn(shaped(idle=False, pauses=False), 50)
+    reached = {state for case in cases for state in hard_states(case, 4)}
     assert "a full pool" in reached
     assert not reached & {"a return from a pause", "a member that was idle"}
 
@@ -93,9 +110,10 @@ def test_a_case_for_other_options_is_refused():
 @pytest.mark.parametrize("buffer", [torch.zeros(2), np.zeros(2), [0.0, 0.0], bytearray(2)], ids=type)
 def test_a_copy_shares_nothing_with_its_buffer(buffer):
     view = {"row": namedtuple("Pair", "buffer size")(buffer, np.int64(2))}
-    before = copy_of(view)
+    before = outputs_of(view, "view")
     buffer[1] = 1
-    assert difference(before, copy_of(view), 0.0)[0].startswith("['row'][0]")
+    (changed,) = (name for name, value in outputs_of(view, "view").items() if value != before[name])
+    assert changed.startswith("view['row'][0]")
 
 
 @pytest.mark.parametrize(
@@ -103,7 +121,8 @@ def test_a_copy_shares_nothing_with_its_buffer(buffer):
     [
         (torch.tensor([torch.nan, -0.0]), torch.tensor([torch.nan, 0.0]), 0, True),
         ({"a": 1, "b": 2}, {"b": 2, "a": 1}, 0, True),
-        (1.0, 1.0 + 1e-15, 0, False),
+        (1.0, 1.0 + 1e-15, 0, True),
+        (1.0, 1.0 + 1e-12, 0, False),
         (torch.tensor([1.0, torch.inf]), torch.tensor([1.000001, torch.inf]), 1e-5, True),
         (torch.tensor([1e-9, -1e9]), torch.tensor([2e-9, -1e9]), 1e-5, False),
         (float("inf"), 1e308, 0.5, False),
@@ -116,10 +135,14 @@ def test_a_copy_shares_nothing_with_its_buffer(buffer):
     ],
 )
 def test_views_are_compared_by_value(one, other, rtol, same):
-    assert (difference(copy_of(one), copy_of(other), rtol) is None) == same
+    assert (not differing(one, other, Tolerance(rtol))) == same
+
+
+def test_bitwise_views_may_not_differ_in_their_last_bit():
+    assert differing(1.0, 1.0 + 3e-16, Tolerance(0.0, exact=True)) == ["view"]
 
 
 def test_the_text_for_diff_tells_neighbouring_floats_apart():
     values = torch.tensor([0.1, 0.0])
     neighbours = [values, values.nextafter(torch.ones(2)), values * torch.tensor([1, -1])]
-    assert len({exact_text(copy_of(each)) for each in neighbours}) == 3
+    assert len({exact_text(outputs_of(each, "view")) for each in neighbours}) == 3

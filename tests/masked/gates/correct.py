@@ -210,3 +210,20 @@ def second_differences(x, mask):
 @gate.masked(X, output="token", grad="x", skip=["padding-inert", "idle-row-inert", "row-order-free"])
 def dropout(x, mask):
     return functional.dropout(x, 0.5)
+
+
+@gate.masked({"x": PerToken(-0.1, 0.1)}, output="scalar", grad="x", also=ANYWHERE)
+def ratio_less_one_in_float32(x, mask):
+    return mean(x.float().exp() ** 2, mask) - 1
+
+
+@gate.masked({"x": PerToken(shape=(8,), dtype=torch.bfloat16)}, output="token", grad="x", also="row-alone")
+def attention_in_bfloat16(x, mask):
+    keys = mask[:, None, :] | ~mask.any(1)[:, None, None]
+    return torch.nn.functional.scaled_dot_product_attention(x, x, x, attn_mask=keys)
+
+
+@gate.masked(VECTORS, output="token", grad="x", also="row-alone")
+def attention_with_a_banned_logit(x, mask):
+    scores = (x.float() @ x.float().mT).masked_fill(~mask[:, None, :], -1e9)
+    return (scores.softmax(-1) @ x.float()).index_fill(-1, torch.tensor([0]), -1e9)
