@@ -10,6 +10,7 @@ from typing import Annotated
 import psutil
 import typer
 
+from ..properties.scope import Scope
 from . import table
 from .core import options
 from .core.cases import DEFAULT_CASES, read_case, read_corpus
@@ -24,8 +25,9 @@ from .core.commands.laws import list_laws
 from .core.commands.planning import Selection
 from .core.errors import CannotRun, did_you_mean
 from .core.files import prepare, write_reports
+from .core.job_runner import JobRunner
 from .core.known import read_known
-from .core.options import ProfileName, runner_from, settings_from, wanted_from
+from .core.options import ProfileName, settings_from, wanted_from
 from .core.reports import console, terminal
 from .core.reports.json_report import check_json, control_json
 from .core.reports.junit import check_junit
@@ -47,6 +49,15 @@ app = typer.Typer(
 
 
 _DEFAULT_SUBJECT = ". with a gate, or else builtin"
+_INTERRUPTED = 130
+
+Vocab = Annotated[
+    list[int] | None, typer.Option(min=1, help="Draw cases with this vocabulary size. Repeatable.")
+]
+
+
+def _scope(vocab: list[int] | None) -> Scope:
+    return Scope(vocab_sizes=tuple(vocab or ()))
 
 
 def _show_version(asked: bool) -> None:
@@ -87,33 +98,39 @@ def check(
     corpus: options.Corpus = None,
     cases: options.Cases = DEFAULT_CASES,
     backend: options.Backends = None,
-    vocab: options.Vocab = None,
+    vocab: Vocab = None,
     timeout: options.Timeout = None,
     tx: options.Tx = None,
+    examples: options.Examples = None,
+    budget: options.Budget = None,
 ) -> None:
     """Search for cases that break the laws."""
     entries, saved = read_known(known), read_corpus(corpus)
     names = list(dict.fromkeys(subjects or [default_subject(gate or ())]))
     prepare(json, junit, markdown)
+    findings = terminal.Findings()
     with ExitStack() as cleanup:
-        run = runner_from(n, tx, cleanup)
+        run = JobRunner(n, tx, cleanup, budget_seconds=budget, reports_when_stopped=True)
         wanted = wanted_from(with_deps, packages)
         found = resolve_all([*names, base] if base is not None else names, cleanup, gate or (), wanted)
         report = checking.check(
             found[: len(names)],
             Selection(law or (), target or (), backend or ()),
-            settings_from(seed, profile, vocab, timeout),
+            settings_from(seed, profile, _scope(vocab), timeout, examples),
             run,
             base=None if base is None else found[-1],
             corpus=saved,
             known=entries,
             cases=cases,
+            show=findings.show,
         )
     report.warnings += [warning for name in names if base for warning in warn_if_behind(base, name)]
-    terminal.show_check(report)
     renderers = ((json, check_json), (junit, check_junit), (markdown, check_markdown))
-    write_reports((path, render(report)) for path, render in renderers if path)
-    raise typer.Exit(report.exit_code)
+    try:
+        terminal.show_check(report, findings)
+    finally:  # The terminal may be gone, as after a hang-up.
+        write_reports((path, render(report)) for path, render in renderers if path)
+    raise typer.Exit(_INTERRUPTED if run.was_stopped else report.exit_code)
 
 
 @app.command()
@@ -137,9 +154,11 @@ def control(
     corpus: options.Corpus = None,
     cases: options.Cases = DEFAULT_CASES,
     backend: options.Backends = None,
-    vocab: options.Vocab = None,
+    vocab: Vocab = None,
     timeout: options.Timeout = None,
     tx: options.Tx = None,
+    examples: options.Examples = None,
+    budget: options.Budget = None,
     python: Annotated[
         str | None, typer.Option(metavar="PATH", help="The Python that runs your tests [default: this one].")
     ] = None,
@@ -151,20 +170,25 @@ def control(
     """Prove a fix: something is red on the old source and green on the new, and nothing regresses."""
     if not tests and (python or build or pytest_arguments):
         raise CannotRun("--python, --build and arguments for pytest need --tests")
+    if tests and (examples or budget) and not (law or target or gate):
+        raise CannotRun("--examples and --budget are for laws, and --tests alone runs none")
     if tests and (with_deps or packages):
         raise CannotRun("--with-deps and --with are for laws. For --tests, name an environment with --python")
     prepare(json)
     by_laws = by_tests = None
+    was_stopped = False
     with ExitStack() as cleanup:
         if law or target or gate or not tests:
-            entries, saved, run = read_known(known), read_corpus(corpus), runner_from(n, tx, cleanup)
+            entries, saved = read_known(known), read_corpus(corpus)
+            run = JobRunner(n, tx, cleanup, budget_seconds=budget, searches=2, reports_when_stopped=True)
             before, after = resolve_all([old, new], cleanup, gate or (), wanted_from(with_deps, packages))
             selection = Selection(law or (), target or (), backend or ())
-            settings = settings_from(seed, profile, vocab, timeout)
+            settings = settings_from(seed, profile, _scope(vocab), timeout, examples)
             by_laws = controlling.control(
                 before, after, selection, settings, run, corpus=saved, known=entries, cases=cases
             )
-        if tests:
+            was_stopped = run.was_stopped
+        if tests and not was_stopped:
             seconds = timeout or DEFAULT_TEST_SECONDS
             by_tests = control_tests(old, new, tests, seconds, cleanup, python, build, pytest_arguments or ())
     compared = [*(by_laws.comparisons if by_laws else ()), *(by_tests.trials if by_tests else ())]
@@ -172,7 +196,7 @@ def control(
     warnings = [*(by_laws.warnings if by_laws else ()), *warn_if_behind(old, new)]
     terminal.show_control(by_laws, by_tests, exit_code, warnings)
     write_reports([(json, control_json(by_laws, by_tests, exit_code, warnings))])
-    raise typer.Exit(exit_code)
+    raise typer.Exit(_INTERRUPTED if was_stopped else exit_code)
 
 
 @app.command()
@@ -187,19 +211,23 @@ def diff(
     seed: options.Seed = None,
     n: options.Count = "auto",
     backend: options.Backends = None,
-    vocab: options.Vocab = None,
+    vocab: Vocab = None,
     timeout: options.Timeout = None,
     tx: options.Tx = None,
+    examples: options.Examples = None,
+    budget: options.Budget = None,
 ) -> None:
     """Run the same cases on two subjects, and compare the results byte for byte."""
     with ExitStack() as cleanup:
-        run = runner_from(n, tx, cleanup)
+        run = JobRunner(n, tx, cleanup, budget_seconds=budget, reports_when_stopped=True)
         one, other = resolve_all([first, second], cleanup, gate or (), wanted_from(with_deps, packages))
         selection = Selection((), target or (), backend or ())
-        found = diffing.diff(one, other, selection, settings_from(seed, profile, vocab, timeout), run)
+        found = diffing.diff(
+            one, other, selection, settings_from(seed, profile, _scope(vocab), timeout, examples), run
+        )
     found.warnings += warn_if_behind(first, second)
     terminal.show_diff(found)
-    raise typer.Exit(found.exit_code)
+    raise typer.Exit(_INTERRUPTED if run.was_stopped else found.exit_code)
 
 
 @app.command()
@@ -217,12 +245,12 @@ def replay(
     """Run one saved case."""
     saved = read_case(case)
     with ExitStack() as cleanup:
-        run = runner_from("auto", None, cleanup)
+        run = JobRunner("auto", None, cleanup)
         name = default_subject(gate or ()) if subject is None else subject
         names = [name] if base is None else [name, base]
         found, *old = resolve_all(names, cleanup, gate or (), wanted_from(with_deps, packages))
         report = replaying.replay(saved, found, timeout, run, *old)
-    terminal.show_check(report)
+    terminal.show_check(report, terminal.Findings())
     raise typer.Exit(report.exit_code)
 
 
@@ -240,16 +268,17 @@ def bisect(
     cases: options.Cases = DEFAULT_CASES,
     backend: options.Backends = None,
     timeout: options.Timeout = None,
+    examples: options.Examples = None,
 ) -> None:
     """Find the first commit or subject at which a law breaks, or at which it is fixed."""
-    settings = settings_from(seed, profile, timeout=timeout)
+    settings = settings_from(seed, profile, timeout=timeout, examples=examples)
     console.say(f"following {law} (seed {settings.seed}, profile {settings.profile})")
     with ExitStack() as cleanup:
         probe = bisecting.Prober(
             Selection([law], target or (), backend or ()),
             gate or (),
             settings,
-            runner_from(n, None, cleanup),
+            JobRunner(n, None, cleanup),
             lambda name, news: console.say(f"{name}: {news}", indent=2),
             wanted=wanted_from(with_deps, packages),
         )
@@ -278,7 +307,7 @@ def faults(
         return
     settings = settings_from(seed, profile)
     with ExitStack() as cleanup:
-        catches = hunt(chosen, law or (), settings, seeds, runner_from(n, tx, cleanup), cleanup)
+        catches = hunt(chosen, law or (), settings, seeds, JobRunner(n, tx, cleanup), cleanup)
     terminal.show_faults(catches, settings.seed)
     raise typer.Exit(int(any(catch.missed for catch in catches)))
 

@@ -6,6 +6,8 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from hypothesis.strategies import SearchStrategy
 
+from .scope import Scope
+
 
 class Case(Protocol):
     """A frozen dataclass of plain data. `__post_init__` refuses values that no strategy may produce."""
@@ -28,28 +30,6 @@ class Reader(Protocol):
 
 
 @dataclass(frozen=True)
-class Scope:
-    """Bounds on generated cases. `frugal` is for Triton's interpreter, where every row costs."""
-
-    frugal: bool = False
-    vocab_sizes: tuple[int, ...] = ()
-
-
-@dataclass(frozen=True)
-class Deferral(Generic[C]):
-    """Steps whose faults belong to the law `owner`.
-
-    When a case breaks another law and `alone(case)` breaks the owner, the other law is judged on
-    `without(case)`. So a subject that cannot load its own state is still checked for all the rest.
-    """
-
-    owner: str
-    steps: str
-    alone: Callable[[C], C]
-    without: Callable[[C], C]
-
-
-@dataclass(frozen=True)
 class Law(Generic[C]):
     id: str
     sentence: str
@@ -62,7 +42,8 @@ class Law(Generic[C]):
     """Whether a kernel can break it, which earns it time in the interpreter."""
     effort: float
     """Has no effect: every law gets its profile's number of examples."""
-    deferrals: tuple[Deferral[C], ...]
+    deferrals: tuple[Any, ...]
+    """For an arena law, the steps whose faults belong to another law."""
 
     @property
     def part(self) -> str:
@@ -82,7 +63,7 @@ def law(
     *,
     needs: Sequence[str] = (),
     kernel: bool = False,
-    deferrals: tuple[Deferral[C], ...] = (),
+    deferrals: tuple[Any, ...] = (),
 ) -> Callable[[Check[C]], Check[C]]:
     """Register the decorated check of (subject, case)."""
 

@@ -3,7 +3,7 @@
 import pickle
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from .kit.finding import Finding
 
@@ -20,6 +20,14 @@ class Brief:
     """A finding will be checked again, so a check may take short cuts that can only add to its findings."""
     fresh_runs: Mapping[bytes, bytes] = field(default_factory=dict)
     """For each part that the check asked for with `in_a_fresh_process`, its result. Both are pickled."""
+
+
+class Peer(NamedTuple):
+    """What a snapshot is told of the subject that it will be compared with."""
+
+    features: frozenset[str]
+    """Those that both have."""
+    is_same_project: bool
 
 
 class NeedsFreshRun(BaseException):
@@ -40,6 +48,10 @@ class Trace:
         """The hard states that the case reached."""
         self.rewritten = False
         """Whether the subject was given another case than the one that was drawn."""
+        self.ran_instead: object | None = None
+        """The case that really ran, if the check changed it. That is then the one to save and to compare."""
+        self.left_out: dict[str, str] = {}
+        """Kinds of step that the check went on without, each with the law that it breaks."""
         self.hollow: str | None = None
         """Why the case checked nothing, if it did not. A law with only such cases has not held."""
         self.outputs: set[str] = set()

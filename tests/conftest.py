@@ -13,7 +13,7 @@ import pytest
 
 from bystander.harness import cli
 from bystander.harness.core.engine.codec import decode
-from bystander.harness.core.engine.draws import Draws
+from bystander.harness.core.engine.inside.draws import Draws
 from bystander.harness.core.engine.jobs import run_job
 from bystander.properties import LAWS, Scope
 
@@ -86,7 +86,7 @@ def bystander(here):
 @pytest.fixture
 def serially():
     """Runs jobs, for tests that call a command's function."""
-    return lambda jobs: [run_job(job) for job in jobs]
+    return lambda jobs, *on_finding: [run_job(job, *on_finding) for job in jobs]
 
 
 @pytest.fixture(scope="session")

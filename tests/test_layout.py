@@ -16,7 +16,7 @@ FOLDERS = ("reference", "accelerated", "properties", "harness")
 MAY_IMPORT = {
     "reference": {"bystander.reference"},
     "accelerated": {"bystander.accelerated", "torch", "triton", "numpy", "transformers"},
-    "properties": {"bystander.properties", "bystander.reference", "hypothesis"},
+    "properties": {"bystander.properties", "bystander.reference", "hypothesis", "numpy"},
 }
 
 
@@ -56,7 +56,9 @@ def test_the_core_names_no_family_and_no_project():
     }
     projects = {path.stem.removesuffix("_gate") for path in (ROOT / "harness/gates").glob("*_gate.py")}
     assert {"arena", "planner", "nemo", "art"} <= families | projects
-    names = re.compile(rf"\b({'|'.join((families | projects | {'accelerated'}) - {'bystander'})})s?\b", re.I)
+    names = re.compile(
+        rf"\b({'|'.join((families | projects | {'accelerated'}) - {'bystander', 'kit'})})s?\b", re.I
+    )
     for path in CORE:
         text = path.read_text().replace("create_masked_", "")  # Triton's own word.
         assert not names.findall(text.replace("_", " ")), path

@@ -8,15 +8,12 @@ from typing import Any, NamedTuple
 from hypothesis.strategies import SearchStrategy
 
 from ...properties.law import Law, Reader, Scope
+from ...properties.trace import Peer
 from .engine.codec import encode
 from .errors import CannotRun
 from .known import Known
 
 Fields = Iterable[tuple[str, str]]
-
-
-def _unchanged(opened: Any, case: Any) -> Any:
-    return case
 
 
 @dataclass(frozen=True)
@@ -25,12 +22,8 @@ class Snapshot:
 
     case_type: type | Reader
     strategy: Callable[[Scope], SearchStrategy[Any]]
-    take: Callable[[Any, Any, frozenset[str]], Fields]
-    """From the opened target, a case and the features that both have: named texts, equal if the bits are."""
-    adapt: Callable[[Any, Any], Any] = _unchanged
-    """The nearest case on which the opened target promises anything."""
-    project_features: frozenset[str] = frozenset()
-    """Features in which two projects may rightly differ."""
+    take: Callable[[Any, Any, Peer], Fields]
+    """From the opened target and a case: named texts, which are equal if the bits are."""
 
 
 class LargeCases(NamedTuple):
@@ -95,11 +88,13 @@ class Declarations:
                 raise CannotRun(f"{law.id} is declared twice for {target.name!r}. Give each its own name=")
         self.targets.append(target)
 
-    def preload(self, *modules: str, target: str) -> None:
+    def preload(self, *modules: str, target: str = "*") -> None:
         """Name slow modules that some targets import as they run, so that their laws share one import.
 
         A run that leaves those targets out does not pay for them. A module that is missing is passed over.
         """
+        if not all(isinstance(name, str) for name in (*modules, target)):
+            raise CannotRun('preload takes names, as in gate.preload("transformers", target="model*")')
         self.preloads += [(target, module) for module in modules]
 
     def known(

@@ -11,6 +11,9 @@ from .files import read_text
 
 FORMAT = 1
 
+# What a shell takes as one piece: text in quotes, or an escaped space, quote, `#` or backslash.
+_PIECE = r"""'[^']*'|"(?:\\.|[^"\\])*"|\\[ '"#\\]"""
+
 
 def matches(name: str, glob: str) -> bool:
     """A name may hold brackets, which a glob would read as a set."""
@@ -55,12 +58,22 @@ def _entry(words: list[str], origin: str) -> Known:
     return Known(law, origin, fields.get("backend"), subject, target, output=fields.get("output"))
 
 
+def _words(line: str) -> list[str]:
+    """As a shell splits them, except that `#` and any other backslash stand for themselves in a value."""
+
+    def protect(value: re.Match[str]) -> str:
+        return re.sub(rf"({_PIECE})|[#\\]", lambda part: part[1] or f"\\{part[0]}", value[0])
+
+    line = re.sub(r"\s", " ", line)
+    return shlex.split(re.sub(rf"=(?:{_PIECE}|[^ '\"])+", protect, line), comments=True)
+
+
 def read_known(path: Path | None) -> list[Known]:
     entries = []
     for number, line in enumerate(read_text(path, "known list").splitlines() if path else (), 1):
         origin = f"{path}, line {number}"
         try:
-            words = shlex.split(re.sub(r"\s", " ", line), comments=True)
+            words = _words(line)
         except ValueError as error:
             raise CannotRun(f"{origin}: {error}") from None
         if words[:1] == ["format"]:

@@ -78,7 +78,7 @@ class LawTests:
         if result.status == "error":
             _fail(f"could not run: {result.note}")
         self._examined.learn([result])
-        unmute_worsened([result], lambda jobs: list(map(run_job, jobs)))
+        unmute_worsened([result], lambda jobs, *_: list(map(run_job, jobs)))
         if problems := [
             *self._examined.not_imported(),
             *stale_entries(self._known, [result], [self._examined]),

@@ -1,18 +1,14 @@
 """The options that several commands share."""
 
 import random
-from collections.abc import Sequence
-from contextlib import ExitStack
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from .engine.hosts import host_of, start_early
-from .engine.records import Job, Result, Settings
-from .engine.workers import RunJobs, run_jobs, start_workers
-from .reports.console import notify, progress
+from ...properties.scope import Scope
+from .engine.records import Settings
 from .subjects import Wanted
 
 
@@ -43,8 +39,13 @@ Profile = Annotated[ProfileName, typer.Option(help="How many examples each law g
 Seed = Annotated[int | None, typer.Option(help="Random unless given, and always printed.")]
 Count = Annotated[str, typer.Option("-n", metavar="N|auto", help="How many laws run at once.")]
 Tx = Annotated[list[str] | None, typer.Option(metavar="SPEC", help="A worker as xdist names it. Repeatable.")]
-Vocab = Annotated[
-    list[int] | None, typer.Option(min=1, help="Draw cases with this vocabulary size. Repeatable.")
+Examples = Annotated[
+    int | None,
+    typer.Option(min=1, metavar="N", help="How many examples each law gets, in place of its profile's."),
+]
+Budget = Annotated[
+    float | None,
+    typer.Option(min=0.01, metavar="SECONDS", help="Share this much time among all laws, and then stop."),
 ]
 Timeout = Annotated[
     float | None, typer.Option(min=0.01, metavar="SECONDS", help="When a step or test counts as hung.")
@@ -58,30 +59,16 @@ Json = Annotated[Path | None, typer.Option("--json", metavar="FILE", help="Write
 
 
 def settings_from(
-    seed: int | None, profile: ProfileName, vocab: list[int] | None = None, timeout: float | None = None
+    seed: int | None,
+    profile: ProfileName,
+    scope: Scope = Scope(),  # noqa: B008 (it is frozen)
+    timeout: float | None = None,
+    examples: int | None = None,
 ) -> Settings:
     return Settings(
-        random.randrange(10**6) if seed is None else seed, profile.value, tuple(vocab or ()), timeout
+        random.randrange(10**6) if seed is None else seed, profile.value, scope, timeout, examples
     )
 
 
 def wanted_from(with_deps: bool, packages: list[str] | None) -> Wanted:
     return Wanted(with_deps, tuple(packages or ()))
-
-
-def runner_from(count: str, tx: list[str] | None, cleanup: ExitStack) -> RunJobs:
-    start_early()
-    workers = start_workers(count, tx or (), cleanup)
-
-    notices: set[str] = set()
-
-    def run(jobs: Sequence[Job]) -> list[Result]:
-        for subject in dict.fromkeys(job.side.subject for job in jobs):
-            notice = host_of(subject).contents.reloading_notice
-            if notice and notice not in notices:
-                notices.add(notice)
-                notify(notice)
-        with progress(len(jobs)) as advance:
-            return run_jobs(jobs, workers, advance)
-
-    return run

@@ -1,6 +1,6 @@
 """`gate.arena` and `gate.planner`: an adapter for one of the two protocols, as a target."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,8 +14,10 @@ from ...properties.planner import protocol as planner_protocol
 from ...properties.planner.cases import Mix
 from ...properties.planner.snapshot import snapshot as planner_snapshot
 from ...properties.planner.strategies import boundary_mixes
+from ...properties.trace import Peer, trace
 from ..core.declarations import Fields, Snapshot, Target
 from ..core.errors import CannotRun, did_you_mean
+from .arena_deferrals import deferring
 from .calling import device_of, name_of, require_parameters, wanted
 
 _ARENA_MEMBERS = ("features", "scorings", "comparable", "build", "new_arena")
@@ -57,11 +59,20 @@ class _WithFeatures:
         return getattr(self._subject, name)
 
 
-def _with_features(take: Callable[[Any, Any], Iterator[tuple[str, str]]]) -> Callable[..., Fields]:
-    return lambda subject, case, features: take(_WithFeatures(subject, features), case)
+def _arena_snapshot(subject: Any, given: History, peer: Peer) -> Fields:
+    """On the nearest case for which the subject promises anything."""
+    if (case := comparable_history(subject, given)) != given:
+        trace.ran_instead = case
+    # Two projects store the same tree in different sizes.
+    features = peer.features if peer.is_same_project else peer.features - {"layout"}
+    return arena_snapshot(_WithFeatures(subject, features), case)  # pyright: ignore[reportArgumentType]
 
 
-def _noting_rewrites(law: Law[Any]) -> Law[Any]:
+def _planner_snapshot(subject: Any, case: Mix, peer: Peer) -> Fields:
+    return planner_snapshot(_WithFeatures(subject, peer.features), case)  # pyright: ignore[reportArgumentType]
+
+
+def _for_an_adapter(law: Law[Any]) -> Law[Any]:
     """The tree laws take each list as it was drawn."""
     if law.case_type is not History:
         return law
@@ -70,18 +81,12 @@ def _noting_rewrites(law: Law[Any]) -> Law[Any]:
         note_rewriting(subject, case)
         law.check(subject, case)
 
-    return replace(law, check=check)
+    return replace(law, check=deferring(replace(law, check=check)))
 
 
 def arena(adapter: Callable[..., Any], name: str, backends: tuple[str, ...], kernels: bool) -> Target:
-    laws = [_noting_rewrites(law) for law in LAWS.values() if law.part == "arena"]
-    snapshot = Snapshot(
-        History,
-        lambda scope: histories(scope, refusals=0, reloads=0),
-        _with_features(arena_snapshot),
-        comparable_history,
-        project_features=frozenset({"layout"}),  # Two projects store the same tree in different sizes.
-    )
+    laws = [_for_an_adapter(law) for law in LAWS.values() if law.part == "arena"]
+    snapshot = Snapshot(History, lambda scope: histories(scope, refusals=0, reloads=0), _arena_snapshot)
     return Target(name, laws, _opener(adapter, _ARENA_MEMBERS), backends, snapshot, kernels)
 
 
@@ -89,5 +94,5 @@ def planner(adapter: Callable[..., Any], name: str, backends: Sequence[str]) -> 
     if isinstance(backends, str) or not backends:
         raise CannotRun(f"backends must be a list of names, not {backends!r}")
     laws = [law for law in LAWS.values() if law.part == "planner"]
-    snapshot = Snapshot(Mix, boundary_mixes, _with_features(planner_snapshot))
+    snapshot = Snapshot(Mix, boundary_mixes, _planner_snapshot)
     return Target(name, laws, _opener(adapter, _PLANNER_MEMBERS), tuple(backends), snapshot)

@@ -9,7 +9,7 @@ from typing import Any
 from hypothesis.errors import UnsatisfiedAssumption
 
 from ...properties.kit.finding import Finding, Misdeclared, NothingToCheck, Raised
-from ..core.engine.blame import Blame, is_missing_dependency
+from ..core.engine.inside.blame import Blame, is_missing_dependency
 from ..core.errors import CannotRun, Unsupported
 from ..core.loading.importing import current_finder
 

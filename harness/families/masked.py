@@ -19,6 +19,7 @@ from ...properties.masked.protocol import MaskedSubject
 from ...properties.masked.reading import CaseReader
 from ...properties.masked.shrinking import shrink
 from ...properties.masked.snapshot import snapshot
+from ...properties.trace import Peer
 from ..core.declarations import LargeCases, Snapshot, Target
 from ..core.errors import CannotRun, did_you_mean
 from .calling import backends_for, device_of, in_the_engines_terms, require_parameters
@@ -146,7 +147,7 @@ def _bound(law: Law[Any], name: str, declaration: Declaration) -> Law[Any]:
 
 
 def _snapshot(name: str, declaration: Declaration) -> Snapshot:
-    def take(subject: MaskedSubject, case: Case[Any], features: frozenset[str]) -> Iterator[tuple[str, str]]:
+    def take(subject: MaskedSubject, case: Case[Any], peer: Peer) -> Iterator[tuple[str, str]]:
         with in_the_engines_terms(name):
             yield from snapshot(subject, case)
 

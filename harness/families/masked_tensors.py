@@ -13,7 +13,7 @@ from ...properties.kit.inputs import Input
 from ...properties.kit.outputs import Outputs, leaves, value_of
 from ...properties.masked.declaration import Declaration
 from ...properties.masked.protocol import Answer, Batch, Gather
-from ..core.engine.runner import seed_generators
+from ..core.engine.inside.open_target import seed_generators
 from .calling import Calls
 from .rounding import OtherRounding, RandomDraws, generator_state
 
@@ -87,8 +87,10 @@ class TensorFunction:
         outputs = _outputs(found)
         ends, weights = self._ends(batch, found) if sources else ([], [])
         if ends:
+            # Given weights, `backward` imports sympy, which takes longer than most laws.
+            sums = [(end * weight).sum() for end, weight in zip(ends, weights, strict=True)]
             with self._calls.to_the_target(runs_its_graph=True), watch:
-                torch.autograd.backward(ends, weights)
+                torch.autograd.backward(sums)
         return Answer(
             outputs, {name: value_of(each.grad) for name, each in sources.items() if each.grad is not None}
         )

@@ -9,11 +9,17 @@ from hypothesis import strategies as st
 
 from ...properties import LAWS, Law, plain
 from ...properties.kit.outputs import exact_text, plain_copy
-from ...properties.trace import trace
+from ...properties.trace import Peer, trace
 from ..core.declarations import Snapshot, Target
 from ..core.errors import CannotRun
 from ..core.loading import asserts
 from .calling import backends_for, device_of, name_of, require_parameters, wanted
+from .evidence_of_a_check import Evidence
+
+_NO_CHECK = (
+    "no assert or other check ran, so the law cannot fail. If a call only has to return, assert something "
+    "of its result"
+)
 
 
 @dataclass(frozen=True)
@@ -59,6 +65,8 @@ def _require_a_verdict(function: Callable[..., Any], returned: object) -> None:
         raise CannotRun(
             f"{name_of(function)} never ran: a law must be a plain function, with no yield or async"
         )
+    if isinstance(returned, tuple) and len(returned) == 2 and isinstance(returned[1], str):
+        returned = returned[0]  # An assert's test and message.
     if str(getattr(returned, "dtype", type(returned).__name__)).removeprefix("torch.") == "bool":
         raise CannotRun(f"{name_of(function)} returned a truth value, which breaks no law. Write assert")
 
@@ -76,7 +84,7 @@ def target(
 ) -> Target:
     _require_valid(id, strategies, function)
     names, takes_device = tuple(strategies), "device" in wanted(function, device=None)
-    reader = ArgumentsReader(names)
+    reader, evidence = ArgumentsReader(names), Evidence()
     cases = st.tuples(*strategies.values()).map(lambda drawn: Arguments(dict(zip(names, drawn, strict=True))))
 
     def call(device: str, case: Arguments) -> object:
@@ -85,9 +93,13 @@ def target(
         return returned
 
     def check(device: str, case: Arguments) -> None:
-        call(device, case)
+        with evidence.watching():
+            call(device, case)
+        evidence.found |= bool(asserts.log.held)  # Other threads are not traced.
+        if not evidence.found:
+            trace.hollow = _NO_CHECK
 
-    def values_seen(device: str, case: Arguments, features: frozenset[str]) -> Iterator[tuple[str, str]]:
+    def values_seen(device: str, case: Arguments, peer: Peer) -> Iterator[tuple[str, str]]:
         """What the law's asserts compare, and what it returns."""
         seen: list[tuple[str, str]] = []
 

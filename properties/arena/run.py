@@ -7,12 +7,27 @@ from functools import partial
 
 from ...reference import Store
 from ..expect import Violation, expect
-from ..law import Deferral
 from ..trace import trace
 from .cases import Add, Compact, Form, History, PhraseList, Refuse, Reload, Remove, Reserve, Step
 from .protocol import Arena, ArenaSubject, Batch, Built, Full, Layout, Table
 
 PLAIN = Add(PhraseList(((0,), (0, 0, 0))))
+
+
+@dataclass(frozen=True)
+class Deferral:
+    """Steps whose faults belong to the law `owner`.
+
+    When a case breaks another law and `alone(case)` breaks the owner, the other law is judged on
+    `without(case)`. So a subject that cannot load its own state is still checked for all the rest.
+    """
+
+    owner: str
+    steps: str
+    alone: Callable[[History], History]
+    without: Callable[[History], History]
+
+
 DEFERRALS = (
     Deferral(
         "arena.state-dict-round-trip", "save and load", History.without_refusals, History.without_reloads

@@ -60,7 +60,7 @@ class Array:
         bits = (
             np.where(self.values != self.values, np.nan, self.values) if unit_of(self.dtype) else self.values
         )
-        return f"{text}, with the SHA-256 {hashlib.sha256(np.ascontiguousarray(bits)).hexdigest()}"
+        return f"{text}, with the SHA-256 {hashlib.sha256(bits.tobytes()).hexdigest()}"
 
 
 Outputs = dict[str, Any]

@@ -1,6 +1,6 @@
 """Tells a wrong declaration from a finding, by trying the function on a few more batches."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -75,25 +75,26 @@ def _remedy(kind: str, runs: Sequence[Run], output: str) -> str:
     return "Return that shape, and give outputs of another kind a target of their own"
 
 
-def require_declared_output(trial: Trial, runs: Sequence[Run], output: str) -> None:
+def require_declared_outputs(trial: Trial, runs: Sequence[Run], outputs: Iterable[str]) -> None:
     """A wrong shape is a finding if rows alone, or else rows in company, give the declared one."""
     kind = trial.declaration.output
     alone, together = _probes(trial, (2,), (4,)), _probes(trial, (1, 4, 0), (5, 2, 6, 1))
     everything = [*together, *alone, *runs]
-    if not (samples := _samples(everything, output)):
-        return
-    if len(alone) < 2 and len(together) < 2:
-        is_sound = any(_fits(kind, [sample]) for sample in _samples(runs, output))
-    else:
-        finer_kind_fits = any(_fits(other, samples) for other in OUTPUTS[OUTPUTS.index(kind) + 1 :])
-        groups = (_samples(group, output) for group in (alone, together) if len(group) == 2)
-        is_sound = not finer_kind_fits and any(_fits(kind, own) or not own for own in groups)
-    if not is_sound:
-        shape, grid = samples[0]
-        raise Misdeclared(
-            f"returned the shape {list(shape)} as its {output} for a mask of {list(grid.shape)}, but "
-            f'output="{kind}" means {MEANINGS[kind]}. {_remedy(kind, everything, output)}'
-        )
+    for output in sorted(set(outputs)):
+        if not (samples := _samples(everything, output)):
+            continue
+        if len(alone) < 2 and len(together) < 2:
+            is_sound = any(_fits(kind, [sample]) for sample in _samples(runs, output))
+        else:
+            finer_kind_fits = any(_fits(other, samples) for other in OUTPUTS[OUTPUTS.index(kind) + 1 :])
+            groups = (_samples(group, output) for group in (alone, together) if len(group) == 2)
+            is_sound = not finer_kind_fits and any(_fits(kind, own) or not own for own in groups)
+        if not is_sound:
+            shape, grid = samples[0]
+            raise Misdeclared(
+                f"returned the shape {list(shape)} as its {output} for a mask of {list(grid.shape)}, but "
+                f'output="{kind}" means {MEANINGS[kind]}. {_remedy(kind, everything, output)}'
+            )
 
 
 def unsteady_outputs(trial: Trial, first: Run) -> set[str]:

@@ -109,6 +109,11 @@ class _Comparison:
         for name in runs[0].outputs:
             if name not in {*settled, *(finding.output for finding in findings)} and runs[0].has_nan(name):
                 findings += judge_nan(trial, runs, name)
+        if findings and not trace.brief.shrinking:
+            # A gradient follows from every output.
+            names, results = {finding.output for finding in findings}, runs[0].answers[0].outputs
+            has_gradient = not names.isdisjoint(map(gradient_name, trial.declaration.grad))
+            diagnosis.require_declared_outputs(trial, runs, [*names, *(results if has_gradient else ())])
         return findings
 
     def _wrong_forms(self, unlike: dict[str, Unlike]) -> list[Finding]:
@@ -118,9 +123,6 @@ class _Comparison:
         for done in self._runs:
             for name in done.misshapen.keys() - trace.brief.settled:
                 findings[name] = display.misshapen(self._trial, self._runs, done, name)
-        for name, finding in findings.items():
-            if finding.way is Way.SHAPE:
-                diagnosis.require_declared_output(self._trial, self._runs, name)
         return list(findings.values())
 
     def _wrong_values(self, gaps: dict[str, Gap], unsteady: set[str]) -> list[Finding]:
@@ -195,7 +197,8 @@ def _judge(
         trial = trial_in_a_precision_that_it_takes(subject, rows, sides)
         findings = _findings(trial, sides, pairing, exact)
     if findings:
-        diagnosis.require_declared_inputs(trial)
+        if not trace.brief.shrinking:
+            diagnosis.require_declared_inputs(trial)
         raise Broken(findings)
     return trial
 

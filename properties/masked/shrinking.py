@@ -61,9 +61,12 @@ def _with_lengths(case: Case[Any], lengths: list[int]) -> Case[Any]:
 
 
 def _shorter_rows(case: Case[Any], shortest: int) -> Iterator[Case[Any]]:
+    """Rows that get shorter may leave their width behind as padding."""
     lengths = case.rows.lengths
     for most in _lower(max(lengths), shortest):
-        yield _with_lengths(case, [min(length, most) for length in lengths])
+        yield (cut := _with_lengths(case, [min(length, most) for length in lengths]))
+        if most == shortest:
+            yield _with(cut, padding=case.change.padding + max(lengths) - most)
     for least in _lower(min(lengths), shortest):
         yield _with_lengths(case, [length - min(lengths) + least for length in lengths])
     for row, length in enumerate(lengths):

@@ -28,9 +28,9 @@ def snapshot(subject: MaskedSubject, case: Case[AnyBatch]) -> Iterator[tuple[str
     if results and all(isinstance(each, Array) and np.isnan(each.values).all() for each in results):
         trace.not_compared("the results were all NaN")
     yield "how the call ends", "it returns"
-    for name, form in done.misshapen.items():
-        diagnosis.require_declared_output(trial, [done], name)
-        yield name, form
+    if done.misshapen:
+        diagnosis.require_declared_outputs(trial, [done], done.misshapen)
+    yield from done.misshapen.items()
     for name, value in done.outputs.items():
         kind = declaration.kind_of(name)
         if kind == "scalar" or not isinstance(value, Array):

@@ -9,7 +9,7 @@ from ..kit.comparing import repeats
 from ..kit.finding import Broken, Finding, Misdeclared, Raised, Way
 from ..kit.outputs import Outputs, exact_text, show
 from ..law import law
-from ..trace import trace
+from ..trace import Peer, trace
 from . import comparing
 from .cases import Declaration, PoolHistory
 from .comparing import Differences
@@ -196,7 +196,7 @@ def capacity_returns(subject: PoolSubject, case: PoolHistory) -> None:
     _conclude(subject, case, findings)
 
 
-def snapshot(subject: PoolSubject, case: PoolHistory, features: frozenset[str]) -> Iterator[tuple[str, str]]:
+def snapshot(subject: PoolSubject, case: PoolHistory, peer: Peer) -> Iterator[tuple[str, str]]:
     """Every view, and what `vacant` and `free` say where the laws read them."""
     player = Player(subject, case)
     try:
@@ -206,9 +206,9 @@ def snapshot(subject: PoolSubject, case: PoolHistory, features: frozenset[str]) 
                     (f"the {name} of member {member} at step {number}", exact_text(view[name]))
                     for name in sorted(view)
                 )
-            if "vacant" in features and operation.kind == "step":
+            if "vacant" in peer.features and operation.kind == "step":
                 yield f"vacant() at step {number}", exact_text(player.pool.vacant())
-            if "free" in features:
+            if "free" in peer.features:
                 yield from (
                     (f"{name} at step {number}", exact_text(room))
                     for name, room in player.pool.free().items()

@@ -96,3 +96,19 @@ def test_what_an_entry_covers(tmp_path, entry, statuses, known, stale):
     mark_known(entries, results)
     assert bool(stale_entries(entries, results, [examined])) == stale
     assert [result.known for result in results] == known
+
+
+@pytest.mark.parametrize(
+    ("line", "target"),
+    [
+        ("a.law target=a#b  # it's a comment", "a#b"),
+        (r"a.law target=losses\dpo", r"losses\dpo"),
+        (r"a.law target=two\ words", "two words"),
+        (r"a.law target='a \ # b' # c", r"a \ # b"),
+        ("a.law# target=b", "*"),
+    ],
+)
+def test_a_hash_or_a_backslash_in_a_value_stands_for_itself(tmp_path, line, target):
+    (tmp_path / "known.txt").write_text(line)
+    (entry,) = read_known(tmp_path / "known.txt")
+    assert (entry.law, entry.target) == ("a.law", target)

@@ -178,3 +178,11 @@ def test_a_loop_that_waits_for_the_subject_is_the_subjects_hang(write, check):
     )
     (result,) = check("--timeout", 0.2, "--profile", "quick", expect=1)
     assert (result["failure"]["kind"], result["unstable"]) == ("hang", False)
+
+
+def test_preload_is_for_every_target_unless_it_names_some(write, check, bystander):
+    law = "@gate.law('a.law', {})\ndef law(): assert 'colorsys' in __import__('sys').modules\n"
+    write(gate=f"gate.preload('colorsys')\n{law}")
+    assert check(expect=0)[0]["status"] == "held"
+    write(gate=f"gate.preload(['colorsys'])\n{law}")
+    assert "preload takes names" in bystander("check", "--gate", "gate.py", expect=2)

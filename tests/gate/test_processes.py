@@ -49,7 +49,7 @@ def test_a_subject_that_fails_to_answer_is_broken_and_the_run_goes_on(
     results, own_store, statement, kind, actual
 ):
     dead, after = results(own_store(*on_dead_ids(statement)), "*dead-ids*", "tree.order-free")
-    assert (dead.status, dead.failure.kind, after.status) == ("broken", kind, "held")
+    assert (dead.status, dead.failure.way, after.status) == ("broken", kind, "held")
     assert actual in dead.failure.actual
     assert "_exit" in statement or any("dense_store.py" in frame for frame in dead.failure.where)
 

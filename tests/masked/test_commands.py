@@ -34,6 +34,7 @@ def test_a_failure_is_small_readable_and_replays(bystander, write_gate, subject)
     gate, old = write_gate(LOSS_GATE), subject("old", LOSS.format(DILUTED))
     output = bystander("check", old, *gate, "--law", "*idle*", expect=1)
     shown = [" ".join(line.split()) for line in output.strip().splitlines()]
+    assert shown.pop(1) == "target: loss"
     assert shown[:7] == [
         "masked.idle-row-inert is broken on old (torch)",
         "A row with no active token changes nothing.",
@@ -57,7 +58,7 @@ def test_control_and_diff(report, bystander, write_gate, subject):
     assert [each["verdict"] for each in results] == ["held", "fixed"]
     output = bystander("diff", old, new, *gate, expect=1)
     assert "first differing field: result" in output
-    assert "row 0: mask = [1" in output
+    assert "row 0: x = [" in output
     twin = subject("twin", LOSS.format(".masked_fill(~mask, 0).sum()"))
     assert "identical" in bystander("diff", new, twin, *gate, expect=0)
     leaky = subject("leaky", LOSS.format(LEAKY))

@@ -48,7 +48,8 @@ class SoundCache(Base):
 
 def through_layers(self, members):
     nn = torch.nn
-    self.net = getattr(self, "net", None) or nn.Sequential(nn.Linear(64, 64), nn.LayerNorm(64), nn.Linear(64, 64))
+    if not hasattr(self, "net"):
+        self.net = nn.Sequential(nn.Linear(64, 64), nn.LayerNorm(64), nn.Linear(64, 64))
     inputs = [torch.arange(64.0).add(each.steps + each.options["prompt"]).sin() for each in members]
     return list(self.net(torch.stack(inputs)).detach())
 
@@ -59,10 +60,12 @@ class LayersBitwise(Base):
     step, bitwise = through_layers, True
 
 class LayersThatLeak(Base):
-    def step(self, members): return [view * (1 + 0.001 * (len(members) > 1)) for view in through_layers(self, members)]
+    def step(self, members):
+        return [view * (1 + 0.001 * (len(members) > 1)) for view in through_layers(self, members)]
 
 class TwoOutputs(Base):
-    def view(self, member, company): return {"debug": company, "token": self.joins > 16, "steps": member.steps}
+    def view(self, member, company):
+        return {"debug": company, "token": self.joins > 16, "steps": member.steps}
 """
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from bystander.harness import CannotRun
 from bystander.harness.core.engine.codec import decode, encode
-from bystander.harness.core.engine.draws import Draws
+from bystander.harness.core.engine.inside.draws import Draws
 from bystander.properties import Scope
 from bystander.properties.kit.comparing import Tolerance
 from bystander.properties.kit.outputs import exact_text, outputs_of

@@ -53,7 +53,7 @@ POOLS = {
     "no vacant": ("", VACANT, "unsupported", "needs the feature vacant"),
     "a typo": ("leave=lambda s, m: typo, free=lambda s: 0", FREE, "error", "NameError"),
     "a typo in company": ("step=lambda s, ms: [0] if len(ms) < 2 else typo", ALONE, "error", "gate.py:"),
-    "always refused": ("step=lambda s, ms: refuse(True)", ALONE, "error", "own history raised ValueError"),
+    "always refused": ("step=lambda s, ms: refuse(True)", ALONE, "error", "raised ValueError: refused"),
     "raises in company": ("step=lambda s, ms: [refuse(ms[1:]) for m in ms]", ALONE, "broken", "ValueError"),
     "raises only alone": (
         "step=lambda s, ms: [refuse(len(s.members) < 2) for m in ms]",

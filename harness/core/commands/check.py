@@ -1,6 +1,6 @@
 """`check`: every selected law on every backend of each subject."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -51,7 +51,9 @@ def rows(results: Sequence[Result]) -> list[Result]:
     return shown
 
 
-def save_cases(results: Sequence[Result], folder: Path) -> None:
+def save_cases(results: Sequence[Result], folder: Path | None) -> None:
+    if folder is None:
+        return
     for result in results:
         for each in result.counterexamples:
             try:
@@ -68,16 +70,21 @@ def examine_base(base: Subject, warnings: list[str]) -> Examined:
         return unloaded(base)
 
 
-def unmute_worsened(results: Sequence[Result], run: RunJobs) -> None:
-    """Search the base, for each law that a known entry excuses and whose finding is not inherited."""
+def unmute_worsened(results: Sequence[Result], run: RunJobs) -> list[str]:
+    """Search the base, for each law that a known entry excuses and whose finding is not inherited.
+
+    Returns what there was no time for.
+    """
     beside_a_base = (result for result in results if result.job.base and not result.base_note)
     worsened = [r for r in beside_a_base if any(c.known and not c.inherited for c in r.counterexamples)]
     jobs = [
         replace(r.job, side=r.job.base, base=None, settings=replace(r.job.settings, shrink=False))
         for r in worsened
     ]
-    for result, on_base in zip(worsened, run(jobs), strict=True):
-        unmute_if_worse(result, on_base)
+    on_base = run(jobs)
+    for result, old in zip(worsened, on_base, strict=True):
+        unmute_if_worse(result, old)
+    return [f"{old.label} was not searched on the base: {old.note}" for old in on_base if old.cause == "time"]
 
 
 def _lost_since_base(results: Sequence[Result], run: RunJobs) -> list[str]:
@@ -106,29 +113,35 @@ def check(
     corpus: Sequence[SavedCase] = (),
     known: Sequence[Known] = (),
     cases: Path | None = DEFAULT_CASES,
+    show: Callable[[Result], None] = lambda result: None,
 ) -> Report:
-    """Shrunk cases are saved under `cases`, unless it is None."""
+    """Each finding is shown as it comes, and its case is saved under `cases` unless that is None."""
     report = Report(settings, [examine(subject) for subject in subjects], [], base)
     selection.validate([law for each in report.subjects for law in each.contents.laws])
     report.warnings = review(known, corpus, report.subjects)
     old = base and examine_base(base, report.warnings)
-    results = run(
-        [job for each in report.subjects for job in plan_jobs(each, selection, settings, corpus, old)]
-    )
+    entries = {each.subject.name: [*known, *each.contents.known] for each in report.subjects}
+
+    def keep(so_far: Result) -> None:
+        mark_known(entries[so_far.subject], [so_far])
+        save_cases([so_far], cases)
+        show(so_far)
+
+    jobs = [job for each in report.subjects for job in plan_jobs(each, selection, settings, corpus, old)]
+    results = run(jobs, keep)
     report.not_run = selection.not_run(results)
     for each in report.subjects:
         own = [result for result in results if result.subject == each.subject.name]
         each.learn(own)
-        mark_known([*known, *each.contents.known], own)
+        mark_known(entries[each.subject.name], own)
         report.warnings += _no_longer_declared(old, each, selection) if old else []
         if all(result.status == "unsupported" for result in own):
             report.not_run.append(f"no law ran on {each.subject.name}")
         elif any(result.ran for result in own):
             report.not_run += each.not_imported()
-    unmute_worsened(results, run)
+    report.not_run += unmute_worsened(results, run)
     report.warnings += dict.fromkeys(_lost_since_base(results, run))
     report.stale = stale_entries(known, results, report.subjects)
     report.results = rows(results)
-    if cases is not None:
-        save_cases(report.results, cases)
+    save_cases(report.results, cases)
     return report

@@ -69,9 +69,15 @@ def _on_old(job: Job, old: Examined) -> Job:
     return replace(job, side=job.base or Side(old.subject, job.side.backend), base=None)
 
 
-def _search_both(jobs: Sequence[Job], old: Examined, absent: Result | None, run: RunJobs) -> list[Comparison]:
+def _search_both(
+    jobs: Sequence[Job], old: Examined, absent: Result | None, run: RunJobs, cases: Path
+) -> list[Comparison]:
     """A search that finds nothing proves little, so what one side breaks on is put to the other."""
-    found = iter(run([_on_old(job, old) for job in jobs if job.base]))
+
+    def keep(so_far: Result) -> None:
+        save_cases([so_far], cases)
+
+    found = iter(run([_on_old(job, old) for job in jobs if job.base], keep))
     olds = []
     for job in jobs:
         missing = absent or Result(job, "unsupported", note="the gate does not declare it for this subject")
@@ -79,7 +85,7 @@ def _search_both(jobs: Sequence[Job], old: Examined, absent: Result | None, run:
     with_old_cases = [
         replace(job, saved=(*_cases(before), *job.saved)) for job, before in zip(jobs, olds, strict=True)
     ]
-    pairs = [Comparison(*pair) for pair in zip(olds, run(with_old_cases), strict=True)]
+    pairs = [Comparison(*pair) for pair in zip(olds, run(with_old_cases, keep), strict=True)]
 
     missed = [pair for pair in pairs if pair.new.inherited and pair.old.status == "held"]
     for pair, result in zip(missed, run([_replay(p.old.job, p.new) for p in missed]), strict=True):
@@ -154,7 +160,7 @@ def control(
     found.warnings = review(known, corpus, [found.new])
     jobs = plan_jobs(found.new, selection, settings, corpus, found.old)
     absent = Result(jobs[0], "error", note=lacking, cause="lacking") if jobs and lacking else None
-    pairs = [*_search_both(jobs, found.old, absent, run), *_dropped(found, selection, run)]
+    pairs = [*_search_both(jobs, found.old, absent, run, cases), *_dropped(found, selection, run)]
     if not pairs:
         raise CannotRun(f"no selected law applies to both {old.name} and {new.name}")
     olds, news = [pair.old for pair in pairs], [pair.new for pair in pairs]

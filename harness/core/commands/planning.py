@@ -89,8 +89,9 @@ class Selection:
                 raise CannotRun(f"there is no backend {name!r}, only {', '.join(backends)}")
 
     def not_run(self, results: Sequence[Result]) -> list[str]:
-        """What was asked for by name, and did not run."""
-        problems = []
+        """What was asked for by name and did not run, and each search that was stopped after a finding."""
+        stopped = (result for result in results if result.cause == "time" and result.ran)
+        problems = [f"{result.label} was not searched to its end: {result.note}" for result in stopped]
         for flag, values, field_name in (
             ("--law", self.laws, "law"),
             ("--target", self.targets, "target"),

@@ -32,9 +32,9 @@ def start_early() -> Process:
 def _server_with_torch() -> Process:
     with _loading_torch:
         if not _with_torch:
-            server = Process(start_early())
-            server.call("load_torch")
-            _with_torch.append(server)
+            process = Process(start_early())
+            process.server().load_torch()
+            _with_torch.append(process)
     return _with_torch[0]
 
 
@@ -48,8 +48,6 @@ class Host:
         self._loaded: tuple[Process, Contents, bool] | CannotRun | None = None
         self.unavailable: dict[str, str] = {}
         """Backends that this machine cannot serve, and why."""
-        self.drawn: dict[object, list[tuple[int, str]]] = {}
-        """Cases that one backend has drawn, and left for the next."""
         self._preloading = threading.Lock()
         self._preloaded: dict[tuple[str, ...], Process] = {}
 
@@ -58,7 +56,7 @@ class Host:
         server = _server_with_torch() if gates in _wanting_torch else start_early()
         process = Process(server, runs_cases=runs_cases)
         try:
-            answer = process.call("load", *self._arguments)
+            answer = process.server().load(*self._arguments)
         except (CannotRun, Unsupported) as error:
             process.close()
             kind = Lacking if isinstance(error, Lacking | Unsupported) else CannotRun
@@ -98,7 +96,7 @@ class Host:
         with self._preloading:
             if preloads not in self._preloaded:
                 process = Process(plain)
-                if not process.call("preload", preloads):
+                if not process.server().preload(preloads):
                     process.close()
                 self._preloaded[preloads] = plain if process.closed else process
             return self._preloaded[preloads]

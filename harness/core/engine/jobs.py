@@ -4,30 +4,29 @@ import time
 from contextlib import closing
 
 from ..errors import CannotRun, Lacking, Unavailable, Unsupported
-from .judges import DiffJudge, Judge, LawJudge
+from .case_verdicts import DiffJudge, Judge, LawJudge
 from .records import Job, Result
-from .search import Search
+from .search import OnFinding, Search
 
 
-def _search(job: Job, judge: Judge) -> Result:
-    if missing := judge.bench.opened.missing_features:
+def _search(job: Job, judge: Judge, on_finding: OnFinding) -> Result:
+    if missing := judge.subject.opened.missing_features:
         return Result(
             job, "unsupported", note=f"needs the feature {', '.join(sorted(missing))}", cause="feature"
         )
     result, start = Result(job, "held"), time.monotonic()
-    Search(job, judge, result).run()
+    Search(job, judge, result, on_finding).run()
     result.seconds = round(time.monotonic() - start, 3)
-    result.left_out, result.base_note = judge.left_out, judge.base_note
-    result.footprint = judge.bench.footprint()
+    result.base_note, result.footprint = judge.base_note, judge.subject.footprint()
     if isinstance(judge, DiffJudge):
         result.base_footprint = judge.base.footprint()
     return result
 
 
-def run_job(job: Job) -> Result:
+def run_job(job: Job, on_finding: OnFinding = lambda result: None) -> Result:
     try:
         with closing(LawJudge(job) if job.declared.law else DiffJudge(job)) as judge:
-            return _search(job, judge)
+            return _search(job, judge, on_finding)
     except Unavailable as reason:
         return Result(job, "unsupported", note=str(reason), cause="machine")
     except Unsupported as reason:

@@ -4,8 +4,8 @@ import time
 from collections.abc import Iterator, Sequence
 
 from ..errors import CannotRun
-from .bench import Bench
 from .records import Outcome
+from .target_process import TargetProcess
 
 # A size whose case was discarded gets other cases, and so does each size below a limit that turns up.
 _MAX_ATTEMPTS = 4
@@ -16,8 +16,10 @@ _GROWTH = 4
 class LargeCases:
     """Iterate, and `note` the outcome of each case before taking the next."""
 
-    def __init__(self, bench: Bench, seed: str, small: Sequence[str], allowed_seconds: float) -> None:
-        self._bench, self._seed, self._small = bench, seed, tuple(small)
+    def __init__(
+        self, subject: TargetProcess, seed: str, small: Sequence[str], allowed_seconds: float
+    ) -> None:
+        self._subject, self._seed, self._small = subject, seed, tuple(small)
         self._allowed_seconds = allowed_seconds
         self._spent_seconds = self._started = 0.0
         self._was_discarded = False
@@ -31,7 +33,7 @@ class LargeCases:
         compared: set[str] = set()
         for attempt in range(_MAX_ATTEMPTS):
             limit = self.limit
-            cases = self._bench.call("large_cases", f"{self._seed} {attempt}", self._small, limit)
+            cases = self._subject.target().large_cases(f"{self._seed} {attempt}", self._small, limit)
             for name in [name for name in cases if name not in compared]:
                 if self.shortfall or self._is_out_of_time():
                     return
@@ -45,7 +47,7 @@ class LargeCases:
 
     def _is_out_of_time(self) -> bool:
         is_over = self._spent_seconds + _GROWTH * self.last_seconds > self._allowed_seconds
-        if is_over and not self._bench.opened.requires_large_cases:
+        if is_over and not self._subject.opened.requires_large_cases:
             self.shortfall = f"larger cases did not fit into {self._allowed_seconds:.0f} s"
         return self.shortfall is not None
 
@@ -59,7 +61,7 @@ class LargeCases:
         """That is the machine's limit, and no fault of the subject."""
         if "of memory" not in message:
             return False
-        if self._bench.opened.requires_large_cases:
+        if self._subject.opened.requires_large_cases:
             raise CannotRun(f"a size that the gate asks for does not fit into memory: {message}")
         self.shortfall = "larger cases did not fit into memory"
         return True

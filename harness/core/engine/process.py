@@ -10,9 +10,11 @@ import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 import psutil
 
@@ -20,7 +22,12 @@ from ..errors import CannotRun
 from ..files import cache_folder
 from ..loading.output import Output
 from .progress import SAMPLE_SIGNAL, Progress
+from .records import Callback
 from .watchdog import POLL_SECONDS, Watchdog
+
+if TYPE_CHECKING:
+    from .inside.open_target import OpenTarget
+    from .inside.server import Server
 
 LOAD_SECONDS = 120.0
 _STACK_SAMPLES = 12
@@ -39,6 +46,14 @@ class Lost(CannotRun):
         self.step = step
         self.stack = stack
         """The file, line and function of each frame, innermost first."""
+
+
+class _Calls:
+    def __init__(self, call: Callable[..., Any]) -> None:
+        self._call = call
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        return partial(self._call, method)
 
 
 class Process:
@@ -64,7 +79,7 @@ class Process:
         environment |= dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
         environment |= {"PYTHONHASHSEED": "0", "PYTHONOPTIMIZE": ""}  # Laws are made of asserts.
         server = subprocess.Popen(
-            [sys.executable, "-P", "-m", f"{__package__}.server", str(line.fileno())],
+            [sys.executable, "-P", "-m", f"{__package__}.inside.server", str(line.fileno())],
             pass_fds=[line.fileno()],
             stdin=subprocess.DEVNULL,
             stdout=self._log.file,
@@ -85,31 +100,44 @@ class Process:
     def _fork(self, descriptors: list[int], runs_cases: bool) -> int:
         with self._lock:
             if self._killed_children:
-                self._killed_children = self.call("reap", self._killed_children)
-            self.send(("fork", (runs_cases,)))
-            with suppress(BrokenPipeError):
-                socket.send_fds(self._line, [b"."], descriptors)
-            return self.receive()[1]
+                self._killed_children = self.server().reap(self._killed_children)
 
-    def call(self, method: str, *arguments: object, limit_seconds: float = LOAD_SECONDS) -> Any:
+            def hand_over() -> None:
+                with suppress(BrokenPipeError):
+                    socket.send_fds(self._line, [b"."], descriptors)
+
+            return self.server().fork(runs_cases, hand_over)
+
+    def server(self, limit_seconds: float = LOAD_SECONDS) -> "Server":
+        """Its methods run in the process. They raise `Lost` if a step overruns or the process ends."""
+        return cast("Server", _Calls(partial(self._call, False, limit_seconds)))
+
+    def target(self, limit_seconds: float = LOAD_SECONDS) -> "OpenTarget":
+        """Likewise, for the target that the server has opened."""
+        return cast("OpenTarget", _Calls(partial(self._call, True, limit_seconds)))
+
+    def _call(self, on_the_target: bool, limit_seconds: float, method: str, *arguments: Any) -> Any:
+        """An argument may be a function, which the other process then calls back."""
         with self._lock:
-            self.send((method, arguments))
-            return self.receive(limit_seconds)[1]
-
-    def send(self, message: object) -> None:
-        if self.closed:
-            raise CannotRun("a process that held the subject has ended")
-        with suppress(ConnectionError):  # If it has died, `receive` finds out how.
-            self._connection.send(message)
-
-    def receive(self, limit_seconds: float = LOAD_SECONDS) -> tuple[str, Any]:
-        """The next message. Raises what the call raised, or `Lost` if a step overruns or the process ends."""
-        if self._wait(limit_seconds):
-            with suppress(EOFError, OSError):
-                kind, content = self._connection.recv()
+            self._send((on_the_target, method, [Callback() if callable(a) else a for a in arguments]))
+            while True:
+                kind, content = self._receive(limit_seconds)
                 if kind == "raise":
                     raise content
-                return kind, content
+                if kind == "answer":
+                    return content
+                self._send(next(filter(callable, arguments))(*content))
+
+    def _send(self, message: object) -> None:
+        if self.closed:
+            raise CannotRun("a process that held the subject has ended")
+        with suppress(ConnectionError):  # If it has died, `_receive` finds out how.
+            self._connection.send(message)
+
+    def _receive(self, limit_seconds: float) -> tuple[str, Any]:
+        if self._wait(limit_seconds):
+            with suppress(EOFError, OSError):
+                return self._connection.recv()
         raise self._lose("crash", f"the process ended: {self._ending()}")
 
     def _wait(self, limit_seconds: float) -> bool:
@@ -148,7 +176,7 @@ class Process:
         with suppress(psutil.Error):
             self._process.kill()  # It may only have closed the line.
         parent, self._parent = self._parent, None
-        code = parent.call("exit_code", self._process.pid)
+        code = parent.server().exit_code(self._process.pid)
         return f"exit code {code}" if code >= 0 else str(signal.strsignal(-code))
 
     def _lose(self, kind: Literal["hang", "crash"], how: str) -> Lost:

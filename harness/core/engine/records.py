@@ -1,9 +1,11 @@
 """What passes between the processes of a run. A case travels as its JSON text."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from ....properties.kit.finding import Finding
+from ....properties.scope import Scope
 from ..cases import SavedCase
 from ..known import Known
 from ..subjects import Subject
@@ -31,7 +33,7 @@ PROFILES = {
 class Settings:
     seed: int
     profile: str = "ci"
-    vocab_sizes: tuple[int, ...] = ()
+    scope: Scope = Scope()
     hang_seconds: float | None = None
     examples: int | None = None
     """In place of the profile's number. With 0, only saved cases run."""
@@ -103,13 +105,14 @@ class Opened(NamedTuple):
     """What the search needs to know of a target that is ready to run."""
 
     features: frozenset[str]
-    project_features: frozenset[str]
     missing_features: frozenset[str]
     aimed: bool
     requires_large_cases: bool
     may_be_its_own_subject: bool
-    deferrals: dict[str, str]
-    """Steps that the law can go on without, and the law that owns them."""
+
+
+class Callback:
+    """Travels in place of a function that is an argument of a call to another process."""
 
 
 class Side(NamedTuple):
@@ -128,6 +131,8 @@ class Job:
     """Cases to run before the search."""
     base: Side | None = None
     """For a law, the side whose own faults are inherited. For a snapshot, the side to compare with."""
+    budget_seconds: float = math.inf
+    """The search ends after this long, once it has a verdict."""
 
 
 @dataclass(frozen=True)
@@ -135,6 +140,7 @@ class Outcome:
     """Of one case. `Trace` describes the fields that a check fills in."""
 
     case: str
+    """The one that ran, which a check may have changed."""
     findings: tuple[Finding, ...] = ()
     inherited: tuple[Finding, ...] = ()
     """The findings that the base has too, which are then not among `findings`."""
@@ -142,6 +148,7 @@ class Outcome:
     outputs: frozenset[str] = frozenset()
     discarded: bool = False
     rewritten: bool = False
+    left_out: dict[str, str] = field(default_factory=dict)
     hollow: str | None = None
     marks: frozenset[str] = frozenset()
     sizes: dict[str, int] = field(default_factory=dict)
@@ -149,7 +156,7 @@ class Outcome:
     fields: tuple[tuple[str, str], ...] = ()
     """Of a snapshot."""
     drawn: str | None = None
-    """The case as it was drawn, before anything was left out of it."""
+    """The case as it was drawn."""
 
 
 @dataclass
@@ -193,9 +200,9 @@ class Result:
     """One for each output that broke."""
     base_note: str | None = None
     """Why the base could not run the law."""
-    cause: Literal["machine", "feature", "lacking"] | None = None
-    """For a law that did not run: this machine lacks the backend, the target a feature, or the subject a
-    module or a name."""
+    cause: Literal["machine", "feature", "lacking", "time"] | None = None
+    """For a law that did not run: this machine lacks the backend, the target a feature, the subject a
+    module or a name, or the run was over."""
     worker: str | None = None
     gate_digests: dict[str, str] = field(default_factory=dict)
     """From another machine: the SHA-256 of each of the user's gates there."""

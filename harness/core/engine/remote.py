@@ -18,6 +18,7 @@ from ..subjects import Subject
 from .hosts import close_hosts
 from .jobs import run_job
 from .records import Job, Result, Side
+from .search import OnFinding
 
 _START = f"from {__name__} import serve; serve(channel)"
 
@@ -34,10 +35,14 @@ class RemoteWorker:
         if version != our_version():
             raise CannotRun(f"the worker {spec} has bystander {version}, and this is {our_version()}")
 
-    def __call__(self, job: Job) -> Result:
+    def __call__(self, job: Job, on_finding: OnFinding) -> Result:
         try:
             self._channel.send(pickle.dumps(job))
-            result = pickle.loads(self._channel.receive())  # pyright: ignore[reportArgumentType]
+            while True:
+                is_final, result = pickle.loads(self._channel.receive())  # pyright: ignore[reportArgumentType]
+                if is_final:
+                    break
+                on_finding(replace(result, job=job, worker=self._spec))
         except (EOFError, OSError, execnet.RemoteError) as error:
             result = Result(job, "error", note=f"the worker {self._spec} was lost: {_last_line(error)}")
         if file := _differing_file(job, result):
@@ -94,9 +99,12 @@ def serve(channel: Any) -> None:
         for message in channel:
             job = pickle.loads(message)
             try:
-                result = run_job(replace(job, side=here(job.side), base=job.base and here(job.base)))
+                result = run_job(
+                    replace(job, side=here(job.side), base=job.base and here(job.base)),
+                    lambda so_far: channel.send(pickle.dumps((False, so_far))),
+                )
                 if job.side.subject.kind == "gate":
                     result.gate_digests = {gate: sha256_of(Path(gate)) for gate in job.side.subject.gates}
             except CannotRun as error:
                 result = Result(job, "error", note=f"on {socket.gethostname()}: {error}")
-            channel.send(pickle.dumps(result))
+            channel.send(pickle.dumps((True, result)))

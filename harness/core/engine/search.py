@@ -1,18 +1,19 @@
 """The search of one job: saved cases, drawn ones, then large ones, until each output has broken."""
 
 import time
-from collections.abc import Generator
-from contextlib import closing
+from collections.abc import Callable
+from contextlib import closing, suppress
+from copy import deepcopy
 from dataclasses import replace
 
 from ....properties.kit.finding import Finding, Way
 from ..cases import SavedCase
 from ..errors import CannotRun
+from .case_verdicts import Judge
 from .hosts import host_of
-from .judges import Judge
 from .large_cases import LargeCases
 from .records import PROFILES, Counterexample, Job, Outcome, Result
-from .settling import Settling
+from .settling import Enough, Settling
 from .tally import Tally
 
 # Processor time for one step, which usually takes milliseconds. On a GPU, kernels must first be compiled.
@@ -27,33 +28,28 @@ _MAX_INHERITED_HANGS = 3
 _DIFF_MULTIPLE = 3
 _MAX_SHRUNK_CASES = 3
 _SMALL_CASES_KEPT = 30
+# Of a job's budget. The rest is for its large cases, or for the jobs after it.
+_DRAWN_SHARE = 0.6
+
+OnFinding = Callable[[Result], None]
+"""Gets the result so far, each time that a finding has been confirmed."""
 
 
 def _hang_seconds(job: Job) -> float:
-    # A step at a real vocabulary size can take seconds.
-    scale = max(1, max(job.settings.vocab_sizes, default=0) // 10_000)
-    return job.settings.hang_seconds or scale * (
-        _CUDA_HANG_SECONDS if job.side.backend == "cuda" else _HANG_SECONDS
-    )
-
-
-def _drawn_alike(job: Job) -> list[str]:
-    """The backends that get the same cases as this job's, so that a law's are drawn only once."""
-    others = [name for name in job.declared.backends if name != "interpreter"]
-    return others if job.side.backend in others else [job.side.backend]
+    usual = _CUDA_HANG_SECONDS if job.side.backend == "cuda" else _HANG_SECONDS
+    return job.settings.hang_seconds or usual * job.settings.scope.cost
 
 
 class Search:
-    def __init__(self, job: Job, judge: Judge, result: Result) -> None:
+    def __init__(self, job: Job, judge: Judge, result: Result, on_finding: OnFinding) -> None:
         self._job, self._judge, self._result = job, judge, result
+        self._on_finding, self._started = on_finding, time.monotonic()
         self._profile = PROFILES[job.settings.profile]
-        thinned = job.side.backend == "interpreter" and judge.bench.opened.aimed
+        thinned = job.side.backend == "interpreter" and judge.subject.opened.aimed
         wanted = self._profile.interpreted_examples if thinned else self._profile.examples
         if not job.declared.law and not thinned:
             wanted *= _DIFF_MULTIPLE
         self._wanted = wanted if job.settings.examples is None else job.settings.examples
-        self._alike = _drawn_alike(job)
-        self._draws = (job.declared, self._alike[0], job.settings, self._wanted)
         self._tally, self._settling = Tally(result), Settling(job, judge, _hang_seconds(job))
         self._small: list[str] = []
         self._shrinks_left = _MAX_SHRUNK_CASES if job.settings.shrink else 0
@@ -82,10 +78,12 @@ class Search:
             self._settle_all(outcome, round)
         self._conclude()
 
+    def _counterexamples(self) -> list[Counterexample]:
+        return [*self._found.values(), *(c for name, c in self._inherited.items() if name not in self._found)]
+
     def _conclude(self) -> None:
         result = self._result
-        result.counterexamples = [*self._found.values()]
-        result.counterexamples += [each for name, each in self._inherited.items() if name not in self._found]
+        result.counterexamples = self._counterexamples()
         if result.counterexamples:
             result.status = "broken"
             return
@@ -103,7 +101,7 @@ class Search:
     def _try_saved_case(self, saved: SavedCase) -> None:
         try:
             for case in (*saved.before, saved.case):
-                self._judge.bench.call("lines", case)
+                self._judge.subject.target().lines(case)
         except CannotRun as error:
             raise CannotRun(f"{saved.path or 'a case'} is not a usable case file: {error}") from None
         outcome = (
@@ -111,40 +109,36 @@ class Search:
         )
         self._take(outcome, None)
 
+    def _is_out_of_time(self, share: float = 1.0) -> bool:
+        is_out = time.monotonic() - self._started > share * self._job.budget_seconds
+        if is_out:
+            self._result.note = "--budget cut its search short"
+        return is_out
+
     def _try_drawn_cases(self) -> None:
         """Until the wanted number have run and one has checked something, or the strategy has no more."""
         goal = self._result.examples + self._wanted
-        with closing(self._offered_cases()) as cases:
-            for round, case in cases:
-                self._small += [case][: _SMALL_CASES_KEPT - len(self._small)]
-                self._take(self._look_at(case), round)
-                has_a_verdict = self._tally.checked_something or self._inherited or self._found
-                is_hopeless = self._tally.unanswered > self._wanted > 1
-                if self._is_over() or is_hopeless or (self._result.examples >= goal and has_a_verdict):
-                    return
 
-    def _offered_cases(self) -> Generator[tuple[int, str], None, None]:
-        """Each with its round. What another backend has left is drawn again only if more are needed."""
-        host, drawn = host_of(*self._job.side), list[tuple[int, str]]()
-        left = host.drawn.pop(self._draws, [])
-        yield from left
-        with closing(host.process_to_draw()) as drawer:
-            drawer.send(("draw", self._draws))
-            while (message := drawer.receive())[0] == "case":
-                drawn.append(message[1])
-                if len(drawn) == self._wanted and self._job.side.backend != self._alike[-1]:
-                    host.drawn[self._draws] = list(drawn)
-                if len(drawn) > len(left):
-                    yield message[1]
-                if len(drawn) >= self._wanted:
-                    drawer.send(1)
+        def take(round: int, case: str) -> None:
+            self._small += [case][: _SMALL_CASES_KEPT - len(self._small)]
+            self._take(self._look_at(case), round)
+            has_a_verdict = self._tally.checked_something or self._inherited or self._found
+            is_done = has_a_verdict and (self._result.examples >= goal or self._is_out_of_time(_DRAWN_SHARE))
+            is_hopeless = self._tally.unanswered > self._wanted > 1
+            if self._is_over() or is_done or is_hopeless or self._is_out_of_time():
+                raise Enough
+
+        with closing(host_of(*self._job.side).process_to_draw()) as drawer, suppress(Enough):
+            drawer.server().draw(self._job, self._wanted, take)
 
     def _try_large_cases(self, drawn_seconds: float) -> None:
         job, settling = self._job, self._settling
         seconds = self._profile.large_seconds * (_CUDA_LARGE_MULTIPLE if job.side.backend == "cuda" else 1)
         seed = f"{job.settings.seed} {job.declared.law}"
-        large = LargeCases(self._judge.bench, seed, self._small, max(seconds, _LARGE_SHARE * drawn_seconds))
+        large = LargeCases(self._judge.subject, seed, self._small, max(seconds, _LARGE_SHARE * drawn_seconds))
         for case in large:
+            if self._is_out_of_time():
+                return
             settling.limit_seconds = max(settling.limit_seconds, _LARGE_HANG_MULTIPLE * large.last_seconds)
             try:
                 outcome = self._look_at(case)
@@ -157,11 +151,11 @@ class Search:
                 self._take(outcome, 0, large=True)
             if self._is_over():
                 return
-        self._result.note = large.shortfall
+        self._result.note = self._result.note or large.shortfall
 
     def _look_at(self, case: str) -> Outcome:
         start = time.monotonic()
-        outcome = self._judge.first_look(case, self._settling.limit_seconds)
+        outcome = self._judge.judge(case, self._settling.limit_seconds)
         self._settling.history.append(outcome.case)
         if not outcome.findings and not outcome.inherited:
             self._settling.passing_seconds.append(time.monotonic() - start)
@@ -197,7 +191,10 @@ class Search:
         for finding in outcome.findings:
             if finding in self._unsettled(outcome):
                 self._settle(finding, outcome, round, earlier)
-        self._judge.settled = frozenset(self._found)
+        if self._found.keys() != self._judge.settled:
+            self._judge.settled = frozenset(self._found)
+            so_far = replace(self._result, status="broken", counterexamples=self._counterexamples())
+            self._on_finding(deepcopy(so_far))
 
     def _settle(self, finding: Finding, first: Outcome, round: int | None, earlier: tuple[str, ...]) -> None:
         def shows(outcome: Outcome) -> list[Finding]:
@@ -206,7 +203,7 @@ class Search:
         shrunk = first
         if round is not None and self._shrinks_left:
             self._shrinks_left -= 1
-            shrunk = self._settling.shrink((*self._draws, round, first.drawn or first.case), first, shows)
+            shrunk = self._settling.shrink(self._wanted, round, first, shows)
         again, before = self._settling.confirm(first, shrunk, earlier, shows)
         if shows(again):
             case = self._saved(again, before)
@@ -219,5 +216,5 @@ class Search:
             self._found[finding.output] = Counterexample(finding, self._saved(first), unstable=True)
 
     def _saved(self, outcome: Outcome, before: tuple[str, ...] = ()) -> SavedCase:
-        result, lines = self._result, self._judge.bench.call("lines", outcome.case)
+        result, lines = self._result, self._judge.subject.target().lines(outcome.case)
         return SavedCase(result.law, outcome.case, result.target, before, result.subject, lines)

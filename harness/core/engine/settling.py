@@ -6,8 +6,8 @@ from contextlib import closing, suppress
 
 from ....properties.kit.finding import Finding, Way
 from ..errors import CannotRun, Unsupported
+from .case_verdicts import Judge
 from .hosts import host_of
-from .judges import Judge
 from .records import PROFILES, Job, Outcome
 
 # Every hanging candidate costs its whole limit, so shrinking a hang allows only this multiple of the usual
@@ -18,6 +18,10 @@ Shows = Callable[[Outcome], list[Finding]]
 """The findings of an outcome that are the one being settled."""
 
 
+class Enough(Exception):
+    """Raised in a callback, to stop the process that offers cases."""
+
+
 def _hangs(findings: list[Finding]) -> bool:
     return any(finding.way is Way.HANG for finding in findings)
 
@@ -25,7 +29,7 @@ def _hangs(findings: list[Finding]) -> bool:
 class Settling:
     def __init__(self, job: Job, judge: Judge, limit_seconds: float) -> None:
         self._job, self._judge = job, judge
-        self._shrink_seconds = PROFILES[job.settings.profile].shrink_seconds
+        self._shrink_seconds = min(PROFILES[job.settings.profile].shrink_seconds, job.budget_seconds)
         self._started = time.monotonic()
         self.limit_seconds = limit_seconds
         self.passing_seconds: list[float] = []
@@ -37,30 +41,32 @@ class Settling:
         self.history = [*before, case]
         return self._judge.judge(case, self.limit_seconds, before)
 
-    def shrink(self, request: tuple[object, ...], first: Outcome, shows: Shows) -> Outcome:
-        """`request` tells the process that draws which case this was."""
-        hangs, smallest = _hangs(shows(first)), first
+    def shrink(self, examples: int, round: int, first: Outcome, shows: Shows) -> Outcome:
+        """`first` is of a case that was drawn in that round of `examples`."""
+        hangs, smallest, deadline = _hangs(shows(first)), first, None
         usual_seconds = sorted(self.passing_seconds or [0.0])[len(self.passing_seconds) // 2]
         short_seconds = max(_LEAST_SHRINKING_SECONDS, _SHRINKING_MULTIPLE * usual_seconds)
         limit_seconds = min(self.limit_seconds, short_seconds) if hangs else self.limit_seconds / 5
-        deadline = None
-        with closing(host_of(*self._job.side).process_to_draw()) as shrinker, suppress(CannotRun):
-            shrinker.send(("shrink", request))
-            # It first draws the round again. On a big case, it may then think for minutes between candidates.
-            patience_seconds = time.monotonic() - self._started + self._shrink_seconds
-            while (message := shrinker.receive(patience_seconds))[0] == "case":
-                patience_seconds = self._shrink_seconds
-                deadline = deadline or time.monotonic() + self._shrink_seconds
-                if time.monotonic() > deadline:
-                    break
-                outcome = Outcome(message[1])
-                # On a smaller case, these take nothing from the finding.
-                with suppress(CannotRun, Unsupported):
-                    outcome = self._judge.first_look(message[1], limit_seconds, shrinking=True)
-                # Under the short limit a case may only be slow, and a wrong value is the clearer finding.
-                fails = bool(shows(outcome)) and (hangs or not _hangs(shows(outcome)))
-                smallest = outcome if fails else smallest
-                shrinker.send(fails)
+
+        def still_fails(case: str) -> bool:
+            nonlocal smallest, deadline
+            deadline = deadline or time.monotonic() + self._shrink_seconds
+            if time.monotonic() > deadline:
+                raise Enough
+            outcome = Outcome(case)
+            # On a smaller case, these take nothing from the finding.
+            with suppress(CannotRun, Unsupported):
+                outcome = self._judge.judge(case, limit_seconds, shrinking=True)
+            # Under the short limit a case may only be slow, and a wrong value is the clearer finding.
+            fails = bool(shows(outcome)) and (hangs or not _hangs(shows(outcome)))
+            smallest = outcome if fails else smallest
+            return fails
+
+        # It first draws the round again. On a big case, it may then think for minutes between candidates.
+        patience_seconds = time.monotonic() - self._started + self._shrink_seconds
+        with closing(host_of(*self._job.side).process_to_draw()) as shrinker, suppress(CannotRun, Enough):
+            drawn = first.drawn or first.case
+            shrinker.server(patience_seconds).shrink(self._job, examples, round, drawn, still_fails)
         return smallest
 
     def confirm(

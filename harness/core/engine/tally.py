@@ -36,6 +36,7 @@ class Tally:
         if not large and (why or not outcome.discarded):
             self._tried += 1
             self._unanswered.update(filter(None, [why]))
+        result.left_out |= outcome.left_out
         result.limit = min(filter(None, [result.limit, outcome.limit]), default=None)
         if outcome.discarded:
             result.discarded += 1

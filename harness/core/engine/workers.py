@@ -1,18 +1,27 @@
 """Shares jobs among workers. A worker here is a thread, since all that it does is wait for processes."""
 
+import math
 import os
 import queue
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from typing import Protocol
 
 from ..errors import CannotRun
 from .jobs import run_job
 from .records import Job, Result
+from .search import OnFinding
 
-Worker = Callable[[Job], Result]
-RunJobs = Callable[[Sequence[Job]], list[Result]]
+Worker = Callable[[Job, OnFinding], Result]
+
+
+class RunJobs(Protocol):
+    def __call__(self, jobs: Sequence[Job], on_finding: OnFinding = ..., /) -> list[Result]: ...
+
 
 _MAX_AUTO_WORKERS = 16
 
@@ -32,62 +41,77 @@ def start_workers(count: str, tx: Sequence[str], cleanup: ExitStack) -> list[Wor
 def _order(jobs: Sequence[Job]) -> list[int]:
     """The longest go first, so that no worker is left alone with one at the end.
 
-    Of the jobs that share a slow import, one goes before all, so that no other worker waits for it. A law's
-    first backend goes before its others, which reuse its cases.
+    Of the jobs that share a slow import, one goes before all, so that no other worker waits for it.
     """
     importers = {(job.side, job.declared.preloads): i for i, job in enumerate(jobs) if job.declared.preloads}
     first = set(importers.values())
-
-    def rank(index: int) -> tuple[bool, bool, bool]:
-        backend, backends = jobs[index].side.backend, jobs[index].declared.backends
-        return index not in first, backend != "interpreter", backend not in backends[:1]
-
-    return sorted(range(len(jobs)), key=rank)
+    return sorted(range(len(jobs)), key=lambda i: (i not in first, jobs[i].side.backend != "interpreter"))
 
 
-def _share(
-    jobs: Sequence[Job], workers: Sequence[Worker], on_result: Callable[[Result], None]
-) -> list[tuple[Worker, Result]]:
-    finished = queue.SimpleQueue[tuple[int, Worker, Result | BaseException]]()
-    waiting = deque(_order(jobs))
-
-    def work(worker: Worker) -> None:
-        while True:
-            try:
-                index = waiting.popleft()
-            except IndexError:
-                return
-            try:
-                finished.put((index, worker, worker(jobs[index])))
-            except BaseException as error:
-                finished.put((index, worker, error))
-                return
-
-    # As daemons, they do not keep an interrupted run alive.
-    for worker in workers[: len(jobs)]:
-        threading.Thread(target=work, args=[worker], daemon=True).start()
-    done: dict[int, tuple[Worker, Result]] = {}
-    try:
-        while len(done) < len(jobs):
-            index, worker, result = finished.get()
-            if isinstance(result, BaseException):
-                raise result
-            done[index] = (worker, result)
-            on_result(result)
-    finally:
-        waiting.clear()
-    return [done[index] for index in range(len(jobs))]
+def _not_run(job: Job, reason: str) -> Result:
+    return Result(job, "error", note=reason, cause="time")
 
 
-def run_jobs(
-    jobs: Sequence[Job], workers: Sequence[Worker], on_result: Callable[[Result], None] = lambda result: None
-) -> list[Result]:
-    """The results, in the order of the jobs. A job that one machine cannot serve goes to the others."""
-    done = _share(jobs, workers, on_result)
-    results = []
-    for first, result in done:
-        for other in dict.fromkeys(workers):
-            if result.cause == "machine" and other is not first:
-                result = other(result.job)
-        results.append(result)
-    return results
+class Workers:
+    """Runs the jobs of one command. After an interrupt it runs no more, and gives what it has."""
+
+    def __init__(
+        self, workers: Sequence[Worker], budget_seconds: float = math.inf, searches: int = 1
+    ) -> None:
+        """The budget is shared evenly among the first `searches` calls of `run`."""
+        self._workers, self._searches_left = workers, searches
+        self._deadline = time.monotonic() + budget_seconds
+        self.interrupted = False
+
+    def _run_one(self, worker: Worker, job: Job, seconds: float, on_finding: OnFinding) -> Result:
+        """A job that one machine cannot serve goes to the others. Saved cases need no budget."""
+        if job.settings.examples != 0:
+            if seconds <= 0:
+                return _not_run(job, "it got no case, since --budget was used up")
+            job = replace(job, budget_seconds=seconds)
+        result = worker(job, on_finding)
+        for other in dict.fromkeys(self._workers):
+            if result.cause == "machine" and other is not worker:
+                result = other(job, on_finding)
+        return result
+
+    def run(self, jobs: Sequence[Job], on_finding: OnFinding, on_result: OnFinding) -> list[Result]:
+        """The results, in the order of the jobs. Both callbacks run in the caller's thread."""
+        results = [_not_run(job, "the run was stopped before it had a verdict") for job in jobs]
+        news = queue.SimpleQueue[tuple[int, bool, Result | BaseException]]()
+        waiting, unfinished = deque(() if self.interrupted else _order(jobs)), len(jobs)
+        deadline = time.monotonic() + (self._deadline - time.monotonic()) / max(1, self._searches_left)
+        self._searches_left -= 1
+
+        def work(worker: Worker) -> None:
+            with suppress(IndexError):  # No job is left.
+                while True:
+                    index = waiting.popleft()
+                    turns = math.ceil((len(waiting) + 1) / len(self._workers))
+                    seconds = (deadline - time.monotonic()) / turns
+                    try:
+                        result = self._run_one(
+                            worker, jobs[index], seconds, lambda so_far, i=index: news.put((i, False, so_far))
+                        )
+                    except BaseException as error:
+                        result = error
+                    news.put((index, True, result))
+
+        try:
+            # As daemons, they do not keep an interrupted run alive.
+            for worker in self._workers[: len(waiting)]:
+                threading.Thread(target=work, args=[worker], daemon=True).start()
+            while unfinished and not self.interrupted:
+                index, is_final, result = news.get()
+                if isinstance(result, BaseException):
+                    raise result
+                unfinished -= is_final
+                results[index] = (
+                    result if is_final else replace(result, note="the run was stopped", cause="time")
+                )
+                (on_result if is_final else on_finding)(result)
+        except KeyboardInterrupt:
+            self.interrupted = True
+        finally:
+            waiting.clear()
+        return results

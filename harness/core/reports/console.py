@@ -1,7 +1,7 @@
 """Writes lines, tables and progress to a terminal or a CI log. Nothing from a subject is read as markup."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from rich import box
@@ -16,7 +16,7 @@ from .wording import defused, printable
 STYLES = {
     **dict.fromkeys(("held", "fixed", "passed", "identical"), "green"),
     **dict.fromkeys(("broken", "broken (unstable)", "regressed", "failed"), "bold red"),
-    **dict.fromkeys(("error", "differs", "missed"), "bold red"),
+    **dict.fromkeys(("error", "not run", "differs", "missed"), "bold red"),
     **dict.fromkeys(("broken (known)", "broken (inherited)", "unstable"), "yellow"),
     **dict.fromkeys(("known", "still broken", "no proof"), "yellow"),
     "unsupported": "dim",
@@ -56,27 +56,32 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     print("", *(defused(line.rstrip()) for line in captured.get().splitlines()), "", sep="\n", flush=True)
 
 
-@contextmanager
-def progress(total: int) -> Iterator[Callable[[Result], None]]:
+class JobProgress(Progress):
     """A bar on a terminal. In a log, a line for each tenth of the jobs."""
-    console = _console(stderr=True)
-    columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeElapsedColumn())
-    bar = Progress(
-        *columns,
-        console=console,
-        transient=True,
-        disable=not console.is_terminal,
-        redirect_stdout=False,
-        redirect_stderr=False,
-    )
-    task, results = bar.add_task("starting", total=total), list[Result]()
 
-    def advance(result: Result) -> None:
-        results.append(result)
-        broken = sum(result.status == "broken" for result in results)
-        bar.update(task, advance=1, description=f"{broken} broken")
-        if not console.is_terminal and total >= 10 and len(results) * 10 % total < 10:
-            console.print(f"{len(results)} of {total} jobs done, {broken} broken")
+    def __init__(self, total: int) -> None:
+        console = _console(stderr=True)
+        super().__init__(
+            *(*Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeElapsedColumn()),
+            console=console,
+            transient=True,
+            disable=not console.is_terminal,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+        self._total, self._task = total, self.add_task("starting", total=total)
+        self._done = self._broken = 0
 
-    with bar:
-        yield advance
+    def count(self, result: Result) -> None:
+        self._done += 1
+        self._broken += result.status == "broken"
+        self.update(self._task, advance=1, description=f"{self._broken} broken")
+        if not self.console.is_terminal and self._total >= 10 and self._done * 10 % self._total < 10:
+            self.console.print(f"{self._done} of {self._total} jobs done, {self._broken} broken")
+
+    @contextmanager
+    def hidden(self) -> Iterator[None]:
+        """So that other lines can be printed."""
+        self.live.stop()
+        yield
+        self.start()

@@ -84,6 +84,7 @@ def check_json(report: Report) -> str:
     return _dump(
         seed=report.settings.seed,
         profile=report.settings.profile,
+        examples=report.settings.examples,
         exit_code=report.exit_code,
         subjects=[_subject(examined) for examined in report.subjects],
         base=report.base and _identity(report.base),

@@ -1,6 +1,7 @@
 """What each command prints."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ..commands.bisect import Bisection
 from ..commands.check import Report
@@ -32,10 +33,24 @@ def _conclude(line: str, exit_code: int, problems: Sequence[str] = (), warnings:
     say(line, style="bold red" if exit_code else "bold green")
 
 
-def show_check(report: Report) -> None:
-    for result in wording.findings(report.results):
-        if not result.known and not result.inherited:
-            _show_finding(result)
+class Findings:
+    """Prints each output that breaks a law once, for the first backend that shows it."""
+
+    def __init__(self) -> None:
+        self._shown: set[tuple[str, str, str]] = set()
+
+    def show(self, result: Result) -> None:
+        keys = [(result.subject, result.label, each.finding.output) for each in result.counterexamples]
+        new = [each for each, key in zip(result.counterexamples, keys, strict=True) if key not in self._shown]
+        unexcused = [each for each in new if not each.known and not each.inherited]
+        self._shown |= {(result.subject, result.label, each.finding.output) for each in unexcused}
+        if unexcused:
+            _show_finding(replace(result, counterexamples=new))
+
+
+def show_check(report: Report, findings: Findings) -> None:
+    for result in sorted(report.results, key=lambda result: not result.fails):
+        findings.show(result)
     for examined in report.subjects:
         results = report.results_of(examined)
         say("")

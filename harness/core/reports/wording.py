@@ -31,6 +31,8 @@ def count(number: int, noun: str) -> str:
 
 
 def status_of(result: Result) -> str:
+    if result.status == "error" and result.cause == "time":
+        return "not run"
     if result.inherited:
         return "broken (inherited)"
     if result.known:
@@ -164,6 +166,8 @@ def problems(report: Report) -> list[str]:
 def summary(report: Report) -> str:
     verdict, settings = ("passed", "failed", "could not run")[report.exit_code], report.settings
     facts = [] if settings.examples == 0 else [f"seed {settings.seed}", f"profile {settings.profile}"]
+    if settings.examples:
+        facts.append(count(settings.examples, "example"))
     if report.base:
         facts.append(f"base {report.base.name}")
     counts = tally(map(status_of, report.results)) or "nothing selected"

@@ -1,19 +1,26 @@
-"""Runs cases on one side of a job, in a process that is replaced when it hangs or crashes."""
+"""One side of a job: a target that is open in a process, which is replaced when it hangs or crashes."""
 
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
 
 from ....properties.kit.finding import Finding, Way
-from ....properties.trace import Brief
+from ....properties.trace import Brief, Peer
 from ..errors import CannotRun, Lacking, Unavailable
 from ..subjects import HARNESS_FOLDERS, is_library
 from .hosts import host_of
-from .process import Lost, Process
+from .process import LOAD_SECONDS, Lost, Process
 from .records import Declared, Footprint, Opened, Outcome, Side
 
+if TYPE_CHECKING:
+    from .inside.open_target import OpenTarget
 
-class Bench:
+T = TypeVar("T")
+
+
+class TargetProcess:
     """Raises `Unavailable` or `Unsupported` if the target cannot run here, and `CannotRun` for an error."""
 
     def __init__(self, side: Side, declared: Declared) -> None:
@@ -28,7 +35,7 @@ class Bench:
             raise Unavailable(reason)
         process = self._host.process_to_run(self._declared.preloads)
         try:
-            opened = process.call("open", self._declared, self.side.backend)
+            opened = process.server().open(self._declared, self.side.backend)
         except BaseException as error:
             process.close()
             if isinstance(error, Unavailable):
@@ -47,16 +54,16 @@ class Bench:
         if self._process:
             self._process.close()
 
-    def call(self, method: str, *arguments: object, **options: float) -> Any:
+    def target(self, limit_seconds: float = LOAD_SECONDS) -> "OpenTarget":
         if self._process is None or self._process.closed:
             self._start()
         assert self._process is not None
-        return self._process.call(method, *arguments, **options)
+        return self._process.target(limit_seconds)
 
-    def run(self, method: str, case: str, *arguments: object, limit_seconds: float) -> Any:
+    def _run(self, case: str, call: Callable[[], T]) -> T | Outcome:
         """A hang or a crash is the outcome of the case."""
         try:
-            answer = self.call(method, case, *arguments, limit_seconds=limit_seconds)
+            answer = call()
         except Lost as lost:
             return Outcome(case, (self._blame(lost),))
         findings = (*answer.findings, *answer.refusals) if isinstance(answer, Outcome) else ()
@@ -64,19 +71,25 @@ class Bench:
             self.close()  # A CUDA error sticks to its process.
         return answer
 
-    def check(self, case: str, law: str, brief: Brief, limit_seconds: float) -> Outcome:
+    def snapshot(self, case: str, peer: Peer, limit_seconds: float) -> Outcome:
+        return self._run(case, partial(self.target(limit_seconds).snapshot, case, peer))
+
+    def check(self, case: str, brief: Brief, limit_seconds: float) -> Outcome:
         """A check may ask for parts of its case to be run first, each in a fresh process."""
-        while isinstance(answer := self.run("check", case, law, brief, limit_seconds=limit_seconds), bytes):
-            with closing(Bench(self.side, self._declared)) as fresh:
-                result = fresh.run("run_part", case, answer, limit_seconds=limit_seconds)
+        while isinstance(
+            part := self._run(case, partial(self.target(limit_seconds).check, case, brief)), bytes
+        ):
+            with closing(TargetProcess(self.side, self._declared)) as fresh:
+                result = fresh._run(case, partial(fresh.target(limit_seconds).run_part, case, part))
             if isinstance(result, Outcome):
                 return result
-            brief = replace(brief, fresh_runs={**brief.fresh_runs, answer: result})
-        return answer
+            brief = replace(brief, fresh_runs={**brief.fresh_runs, part: result})
+        return part
 
     def footprint(self) -> Footprint:
-        running = self._process is not None and not self._process.closed
-        return self.call("footprint") if running else self._host.contents.footprint
+        if self._process is None or self._process.closed:
+            return self._host.contents.footprint
+        return self._process.server().footprint()
 
     def _blame(self, lost: Lost) -> Finding:
         """A process that was killed outright leaves no stack. If that repeats, the subject is blamed."""

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from ....properties.kit.comparing import Gap, Tolerance, difference, leak_of
-from ....properties.kit.finding import Finding, Way
-from ....properties.kit.outputs import outputs_of, show, value_of
-from ....properties.trace import trace
-from ..loading.asserts import Assertion
+from .....properties.kit.comparing import Gap, Tolerance, difference, leak_of
+from .....properties.kit.finding import Finding, Way
+from .....properties.kit.outputs import outputs_of, show, value_of
+from .....properties.trace import trace
+from ...loading.asserts import Assertion
 
 _MAX_VALUE_LENGTH = 300
 _EXACTLY = Tolerance(0.0, exact=True)

@@ -8,11 +8,11 @@ import traceback
 from collections.abc import Callable
 from types import FrameType
 
-from ....properties.expect import Violation
-from ....properties.kit.finding import Broken, Finding, Way
-from ..errors import CannotRun, KernelFault, Lacking
-from ..loading.asserts import Assertion
-from ..subjects import HARNESS_FOLDERS, is_library
+from .....properties.expect import Violation
+from .....properties.kit.finding import Broken, Finding, Way
+from ...errors import CannotRun, KernelFault, Lacking
+from ...loading.asserts import Assertion
+from ...subjects import HARNESS_FOLDERS, is_library
 from . import failed_asserts
 from .failed_asserts import text_of
 

@@ -1,75 +1,55 @@
 """The verdict on one case: of a law, beside a base if there is one, or of two subjects' snapshots."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
 
 from ....properties.kit.finding import Finding, Way
-from ....properties.trace import Brief
+from ....properties.trace import Brief, Peer
 from ..errors import CannotRun, Unavailable, Unsupported
-from .bench import Bench
 from .records import Job, Outcome
+from .target_process import TargetProcess
 
 
 class LawJudge:
     def __init__(self, job: Job) -> None:
-        self.bench = Bench(job.side, job.declared)
-        self.left_out: dict[str, str] = {}
+        self.subject = TargetProcess(job.side, job.declared)
+        self.base: TargetProcess | None = None
+        """It is opened when the subject first fails or refuses a case."""
         self.base_note: str | None = None
         self.settled: frozenset[str] = frozenset()
         """Outputs that need not be compared any more."""
         self._job = job
-        self._base: Bench | None = None
         self._base_was_imported = False
         """If not, both sides may be running the same code, and every fault would seem inherited."""
 
     def close(self) -> None:
         """The next case runs in fresh processes."""
-        self.bench.close()
-        if self._base:
-            self._base.close()
+        self.subject.close()
+        if self.base:
+            self.base.close()
 
-    def first_look(self, case: str, limit_seconds: float, *, shrinking: bool = False) -> Outcome:
-        """Like `judge`, but a failure that belongs to another law is left to it, here and from now on."""
-        law, brief = self._job.declared.law, self._brief(shrinking)
-        outcome = self.bench.check(self._without_left_out(case), law, brief, limit_seconds)
-        for steps, owner in self.bench.opened.deferrals.items():
-            parts = outcome.findings and self.bench.call("split", outcome.case, steps)
-            if parts and self.bench.check(parts[0], owner, brief, limit_seconds).findings:
-                self.left_out[steps] = owner
-                outcome = self.bench.check(parts[1], law, brief, limit_seconds)
-        return self._beside_base(outcome, (), brief, limit_seconds)
-
-    def judge(self, case: str, limit_seconds: float, before: tuple[str, ...] = ()) -> Outcome:
-        outcome = self._check_last(self.bench, (*before, case), self._brief(), limit_seconds)
-        return self._beside_base(outcome, before, self._brief(), limit_seconds)
-
-    def _brief(self, shrinking: bool = False) -> Brief:
-        return Brief(self.settled, weighs_leaks=self._job.base is not None, shrinking=shrinking)
-
-    def _check_last(
-        self, bench: Bench, cases: tuple[str, ...], brief: Brief, limit_seconds: float
+    def judge(
+        self, case: str, limit_seconds: float, before: tuple[str, ...] = (), *, shrinking: bool = False
     ) -> Outcome:
-        return [bench.check(case, self._job.declared.law, brief, limit_seconds) for case in cases][-1]
+        brief = Brief(self.settled, weighs_leaks=self._job.base is not None, shrinking=shrinking)
 
-    def _without_left_out(self, case: str) -> str:
-        for steps in self.left_out:
-            if parts := self.bench.call("split", case, steps):
-                case = parts[1]
-        return case
+        def check(side: TargetProcess, case: str) -> Outcome:
+            return [side.check(each, brief, limit_seconds) for each in (*before, case)][-1]
 
-    def _beside_base(
-        self, outcome: Outcome, before: tuple[str, ...], brief: Brief, limit_seconds: float
-    ) -> Outcome:
+        return self._beside_base(check(self.subject, case), check)
+
+    def _beside_base(self, outcome: Outcome, check: Callable[[TargetProcess, str], Outcome]) -> Outcome:
         if not (outcome.findings or outcome.refusals) or self._job.base is None:
             return outcome
         try:
-            self._base = self._base or Bench(self._job.base, self._job.declared)
-            if missing := self._base.opened.missing_features:
+            self.base = self.base or TargetProcess(self._job.base, self._job.declared)
+            if missing := self.base.opened.missing_features:
                 raise Unsupported(f"needs the feature {', '.join(sorted(missing))}")
-            theirs = self._check_last(self._base, (*before, outcome.case), brief, limit_seconds)
-            self._base_was_imported = self._base_was_imported or bool(self._base.footprint().files)
+            theirs = check(self.base, outcome.case)
+            self._base_was_imported = self._base_was_imported or bool(self.base.footprint().files)
             if not self._base_was_imported:
                 raise CannotRun(f"the gate imported no file of {self._job.base.subject.name}")
         except (CannotRun, Unsupported, Unavailable) as error:
@@ -99,33 +79,35 @@ class DiffJudge:
 
     def __init__(self, job: Job) -> None:
         assert job.base is not None
-        self.bench = Bench(job.side, job.declared)
+        self.subject = TargetProcess(job.side, job.declared)
         try:
-            self.base = Bench(job.base, job.declared)
+            self.base = TargetProcess(job.base, job.declared)
         except BaseException:
-            self.bench.close()
+            self.subject.close()
             raise
-        self.left_out: dict[str, str] = {}
         self.base_note: str | None = None
         self.settled: frozenset[str] = frozenset()
-        self._features = self.bench.opened.features & self.base.opened.features
-        if job.side.subject.kind != job.base.subject.kind:
-            self._features -= self.bench.opened.project_features
+        features = self.subject.opened.features & self.base.opened.features
+        self._peer = Peer(features, is_same_project=job.side.subject.kind == job.base.subject.kind)
 
     def close(self) -> None:
-        self.bench.close()
+        self.subject.close()
         self.base.close()
 
-    def first_look(self, case: str, limit_seconds: float, *, shrinking: bool = False) -> Outcome:
-        adapted = self.bench.call("adapt", self.base.call("adapt", case))
-        return replace(self.judge(adapted, limit_seconds), rewritten=adapted != case)
+    def judge(
+        self, case: str, limit_seconds: float, before: tuple[str, ...] = (), *, shrinking: bool = False
+    ) -> Outcome:
+        def snapshot(side: TargetProcess, case: str) -> Outcome:
+            return [side.snapshot(each, self._peer, limit_seconds) for each in (*before, case)][-1]
 
-    def judge(self, case: str, limit_seconds: float, before: tuple[str, ...] = ()) -> Outcome:
-        def last_snapshot(bench: Bench) -> Outcome:
-            take = partial(bench.run, "snapshot", limit_seconds=limit_seconds)
-            return [take(each, self._features) for each in (*before, case)][-1]
+        # Each side may change the case, and both must have run the same one.
+        first = snapshot(self.base, case)
+        second = snapshot(self.subject, first.case)
+        if second.case != first.case:
+            first = snapshot(self.base, second.case)
+        return replace(self._compare(second.case, first, second), rewritten=second.case != case)
 
-        first, second = last_snapshot(self.base), last_snapshot(self.bench)
+    def _compare(self, case: str, first: Outcome, second: Outcome) -> Outcome:
         if first.discarded and second.discarded:
             return first
         if difference := _first_difference(_fields(first), _fields(second)):

@@ -8,7 +8,7 @@ import hypothesis
 from hypothesis import strategies as st
 from hypothesis.errors import Flaky
 
-from .codec import encode
+from ..codec import encode
 
 # Repeated and discarded cases do not count, so a search may need more than one round of draws.
 _MAX_ROUNDS = 10

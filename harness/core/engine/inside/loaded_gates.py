@@ -6,19 +6,19 @@ from collections import Counter
 from functools import cache
 from pathlib import Path
 
-from ....properties import LAWS, Law
-from ... import table
-from ..declarations import Declarations, Target
-from ..errors import CannotRun
-from ..files import sha256_of
-from ..known import matches
-from ..loading import importing, stand_ins
-from ..loading.dummies import usage
-from ..loading.gate_files import load_gate
-from ..subjects import Subject
-from . import codec
+from .....properties import LAWS, Law
+from .... import table
+from ...declarations import Declarations, Target
+from ...errors import CannotRun
+from ...files import sha256_of
+from ...known import matches
+from ...loading import importing, stand_ins
+from ...loading.dummies import usage
+from ...loading.gate_files import load_gate
+from ...subjects import Subject
+from .. import codec
+from ..records import Contents, Declared, Footprint
 from .blame import Blame
-from .records import Contents, Declared, Footprint
 
 
 @cache
@@ -26,7 +26,7 @@ def _digest(path: str) -> str:
     return sha256_of(Path(path))
 
 
-class Loaded:
+class LoadedGates:
     def __init__(self, subject: Subject, import_path: list[str]) -> None:
         self.subject = subject
         self.finder = importing.enter(subject)
@@ -39,7 +39,7 @@ class Loaded:
         elif not subject.has_own_dependencies:
             sys.path += [folder for folder in import_path if folder not in sys.path]
 
-    def load_gates(self) -> None:
+    def load(self) -> None:
         if self.subject.kind == "adapter":
             self.gates = [table.adapter_gate(self.subject.location)]
         else:

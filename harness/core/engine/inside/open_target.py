@@ -11,16 +11,16 @@ from typing import Any
 
 from hypothesis.errors import UnsatisfiedAssumption
 
-from ....properties.kit.finding import Broken, Finding, Way
-from ....properties.trace import Brief, NeedsFreshRun, trace
-from ..declarations import Fields
-from ..errors import CannotRun, Unsupported
-from ..loading import asserts, forks, objections
-from ..loading.dummies import usage
-from .codec import decode, encode
-from .late_seeding import seed_at_import
-from .loaded import Loaded
-from .records import Declared, Opened, Outcome
+from .....properties.kit.finding import Broken, Finding, Way
+from .....properties.trace import Brief, NeedsFreshRun, Peer, trace
+from ...declarations import Fields
+from ...errors import CannotRun, Unsupported
+from ...loading import asserts, forks, objections
+from ...loading.dummies import usage
+from ..codec import decode, encode
+from ..records import Declared, Opened, Outcome
+from .lazy_torch import seed_at_import
+from .loaded_gates import LoadedGates
 
 
 def seed_generators(seed: int = 0) -> None:
@@ -34,10 +34,10 @@ def seed_generators(seed: int = 0) -> None:
             torch.cuda.manual_seed_all(seed)
 
 
-def _refuse_used_stand_ins(loaded: Loaded, error: BaseException | None = None) -> None:
-    """Or a file of another copy of the subject."""
+def _raise_objections(gates: LoadedGates, error: BaseException | None = None) -> None:
+    """To a stand-in that was used, or to a file of another copy of the subject."""
     if problem := objections.take():
-        raise loaded.blame.error(problem.with_traceback(error and error.__traceback__))
+        raise gates.blame.error(problem.with_traceback(error and error.__traceback__))
 
 
 @contextmanager
@@ -57,15 +57,14 @@ def _raising_for_threads() -> Iterator[None]:
             raise errors[0]
 
 
-class Runner:
-    def __init__(self, loaded: Loaded, declared: Declared, backend: str) -> None:
-        self._loaded = loaded
-        self._target, self._law = loaded.find(declared)
-        self._laws = {law.id: law for law in self._target.laws}
+class OpenTarget:
+    def __init__(self, gates: LoadedGates, declared: Declared, backend: str) -> None:
+        self._gates = gates
+        self._target, self._law = gates.find(declared)
         self._case_type = (self._law or self._target.snapshot).case_type
         self._guard: Callable[[], AbstractContextManager[None]] = nullcontext
         if self._target.kernels:
-            from .. import kernels
+            from ... import kernels
 
             kernels.prepare(backend)
             self._guard = kernels.catching_cuda_faults if backend == "cuda" else nullcontext
@@ -74,31 +73,23 @@ class Runner:
         try:
             self._opened = self._target.open(backend)
         finally:
-            _refuse_used_stand_ins(loaded, sys.exception())
+            _raise_objections(gates, sys.exception())
 
     def describe(self) -> Opened:
-        features = frozenset(getattr(self._opened, "features", ()))
-        needs, deferrals = (self._law.needs, self._law.deferrals) if self._law else (frozenset[str](), ())
-        owners = {d.steps: d.owner for d in deferrals if self._laws[d.owner].needs <= features}
-        target = self._target
-        return Opened(
-            features,
-            target.snapshot.project_features,
-            needs - features,
-            target.aimed,
-            bool(target.large and target.large.required),
-            target.may_be_its_own_subject,
-            owners,
-        )
+        target, features = self._target, frozenset(getattr(self._opened, "features", ()))
+        missing = self._law.needs - features if self._law else frozenset[str]()
+        requires_large_cases = bool(target.large and target.large.required)
+        return Opened(features, missing, target.aimed, requires_large_cases, target.may_be_its_own_subject)
 
     def lines(self, case: str) -> tuple[str, ...]:
         return tuple(decode(self._case_type, case).lines())
 
-    def check(self, case: str, law: str, brief: Brief) -> Outcome | bytes:
+    def check(self, case: str, brief: Brief) -> Outcome | bytes:
         """Or the part of the case that must first be run in a fresh process."""
-        decoded = decode(self._case_type, case)
+        law, decoded = self._law, decode(self._case_type, case)
+        assert law is not None
         try:
-            return self._run(case, lambda: self._laws[law].check(self._opened, decoded) or (), brief)
+            return self._run(case, lambda: law.check(self._opened, decoded) or (), brief)
         except NeedsFreshRun as need:
             return need.part
 
@@ -118,23 +109,12 @@ class Runner:
         cases = self._target.large.make(law, random.Random(seed), drawn, limit)
         return {name: encode(case) for name, case in cases.items()}
 
-    def split(self, case: str, steps: str) -> tuple[str, str] | None:
-        """The case for the law that owns `steps`, and the case without them. None if it has none."""
-        assert self._law is not None
-        deferral = next(deferral for deferral in self._law.deferrals if deferral.steps == steps)
+    def snapshot(self, case: str, peer: Peer) -> Outcome:
         decoded = decode(self._case_type, case)
-        without = deferral.without(decoded)
-        return None if without == decoded else (encode(deferral.alone(decoded)), encode(without))
-
-    def adapt(self, case: str) -> str:
-        return encode(self._target.snapshot.adapt(self._opened, decode(self._case_type, case)))
-
-    def snapshot(self, case: str, features: frozenset[str]) -> Outcome:
-        decoded = decode(self._case_type, case)
-        return self._run(case, lambda: self._target.snapshot.take(self._opened, decoded, features))
+        return self._run(case, lambda: self._target.snapshot.take(self._opened, decoded, peer))
 
     def _findings(self, error: BaseException) -> list[Finding]:
-        findings = self._loaded.blame.findings(error)
+        findings = self._gates.blame.findings(error)
         if isinstance(error, Broken):
             return findings
         return [replace(each, step=trace.step, asserts_held=asserts.log.held.total()) for each in findings]
@@ -150,7 +130,7 @@ class Runner:
                 with self._guard(), _raising_for_threads(), forks.ending_forked_children():
                     fields.extend(action())
             finally:
-                _refuse_used_stand_ins(self._loaded, sys.exception())
+                _raise_objections(self._gates, sys.exception())
         except UnsatisfiedAssumption:
             return Outcome(case, discarded=True)
         except (Unsupported, CannotRun, NeedsFreshRun):
@@ -159,12 +139,13 @@ class Runner:
             findings = self._findings(error)
         nans = {f"not compared: NaN in {each.what}" for each in trace.refusals if each.way is Way.NAN}
         return Outcome(
-            case,
+            case if trace.ran_instead is None else encode(trace.ran_instead),
             tuple(findings),
             refusals=tuple(trace.refusals),
             outputs=frozenset(trace.outputs),
             discarded=not findings and any(each.way is Way.EXCEPTION for each in trace.refusals),
             rewritten=trace.rewritten,
+            left_out=trace.left_out,
             hollow=trace.hollow,
             marks=frozenset(trace.marks | nans),
             sizes=trace.sizes,

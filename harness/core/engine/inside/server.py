@@ -16,42 +16,28 @@ import socket
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
 import psutil
 
-from ....properties import Scope
-from ....properties.trace import trace
-from ..errors import CannotRun, Unavailable, Unsupported
-from ..loading import compiling, forks
-from ..loading.importing import defines
-from ..subjects import Subject
+from .....properties.trace import trace
+from ...errors import CannotRun, Unavailable, Unsupported
+from ...loading import compiling, forks
+from ...loading.importing import defines
+from ...subjects import Subject
+from ..codec import decode, encode
+from ..progress import SAMPLE_SIGNAL, Progress
+from ..records import Callback, Contents, Declared, Footprint, Job, Opened
 from .blame import Blame
-from .codec import decode, encode
 from .draws import Draws, inside_a_test
-from .loaded import Loaded
-from .progress import SAMPLE_SIGNAL, Progress
-from .records import Contents, Declared, Footprint, Opened, Settings
-from .runner import Runner
+from .lazy_torch import stops_at_torch
+from .loaded_gates import LoadedGates
+from .open_target import OpenTarget
 
 _exit = os._exit
-
-
-class _WantsTorch(BaseException):
-    pass
-
-
-class _TorchTrap:
-    """Torch takes seconds to load. It is loaded only if a gate wants it, and then once for all subjects."""
-
-    sprung = False
-
-    def find_spec(self, name: str, *_: object) -> None:
-        if name == "torch":
-            self.sprung = True
-            raise _WantsTorch
 
 
 def _exit_with_stack(code: int) -> NoReturn:
@@ -62,12 +48,12 @@ def _exit_with_stack(code: int) -> NoReturn:
 
 
 class Server:
-    """Its public methods, and those of its runner, are the calls that a `Process` can make."""
+    """Its public methods, and those of its open target, are the calls that a `Process` can make."""
 
     def __init__(self, line: socket.socket) -> None:
         self._connect(line)
         self._blame = Blame(lambda path: False)
-        self._runner: Runner | None = None
+        self._target: OpenTarget | None = None
 
     def _connect(self, line: socket.socket) -> None:
         line.set_inheritable(False)
@@ -76,12 +62,17 @@ class Server:
     def _serve(self) -> None:
         with suppress(EOFError, OSError):
             while True:
-                method, arguments = self._connection.recv()
+                on_the_target, name, arguments = self._connection.recv()
+                arguments = [self._call_back if isinstance(each, Callback) else each for each in arguments]
                 self._connection.send(
-                    self._answer(getattr(self, method, None) or getattr(self._runner, method), arguments)
+                    self._answer(getattr(self._target if on_the_target else self, name), arguments)
                 )
 
-    def _answer(self, method: Callable[..., object], arguments: tuple[Any, ...]) -> tuple[str, object]:
+    def _call_back(self, *arguments: object) -> Any:
+        self._connection.send(("callback", arguments))
+        return self._connection.recv()
+
+    def _answer(self, method: Callable[..., object], arguments: list[Any]) -> tuple[str, object]:
         try:
             with forks.ending_forked_children():
                 return "answer", method(*arguments)
@@ -91,8 +82,11 @@ class Server:
             placed = isinstance(error, CannotRun) and " (at " in str(error)
             return "raise", error if placed else self._blame.error(error)
 
-    def fork(self, runs_cases: bool) -> int:
+    def fork(self, runs_cases: bool, hand_over: Callable[[], None]) -> int:
+        """`hand_over` sends the copy's descriptors, and they arrive before its answer."""
+        self._connection.send(("callback", ()))
         line, log, progress = socket.recv_fds(self._line, 1, 3)[1]
+        self._connection.recv()
         if pid := os.fork():
             for descriptor in (line, log, progress):
                 os.close(descriptor)
@@ -134,28 +128,19 @@ class Server:
         """What the gates declare, and whether a copy of this process can run them. None for want of torch."""
         os.chdir(folder)
         os.environ["TRITON_INTERPRET"] = str(int(interpreted))
-        threads, trap = forks.thread_ids(), _TorchTrap()
-        self._loaded = Loaded(subject, import_path)
-        self._blame = self._loaded.blame
-        own_torch = defines(subject.roots, "torch") or defines(subject.roots, "numpy")
-        trapping = "torch" not in sys.modules and not own_torch
-        if trapping:
-            sys.meta_path.insert(0, trap)  # pyright: ignore[reportArgumentType]
-        try:
-            self._loaded.load_gates()
-        except BaseException:
-            if not trap.sprung:
-                raise
-        if trapping:
-            if trap.sprung or self._loaded.has_kernels:
-                return None
-            sys.meta_path.remove(trap)  # pyright: ignore[reportArgumentType]
+        threads = forks.thread_ids()
+        self._gates = LoadedGates(subject, import_path)
+        self._blame = self._gates.blame
+        if "torch" in sys.modules or defines(subject.roots, "torch") or defines(subject.roots, "numpy"):
+            self._gates.load()
+        elif stops_at_torch(self._gates.load) or self._gates.has_kernels:
+            return None
         gc.freeze()
-        if interpreted and self._loaded.has_kernels:
+        if interpreted and self._gates.has_kernels:
             # Triton imports the second at a process's first launch, which takes longer than most cases.
             self.preload(("triton.runtime.interpreter", "triton.experimental.gluon"))
         # A fork has none of its parent's threads. CUDA starts some too, and does not survive a fork.
-        contents, started = self._loaded.contents(), forks.thread_ids() - threads
+        contents, started = self._gates.contents(), forks.thread_ids() - threads
         contents.reloading_notice = forks.reloading_notice(started) if started else None
         return contents, not started
 
@@ -169,45 +154,33 @@ class Server:
         return psutil.Process().num_threads() == threads
 
     def footprint(self) -> Footprint:
-        return self._loaded.footprint()
+        return self._gates.footprint()
 
     def open(self, declared: Declared, backend: str) -> Opened:
-        self._runner = Runner(self._loaded, declared, backend)
-        return self._runner.describe()
+        self._target = OpenTarget(self._gates, declared, backend)
+        return self._target.describe()
 
-    def _draws(self, declared: Declared, backend: str, settings: Settings, examples: int) -> Draws:
-        target, law = self._loaded.find(declared)
-        strategy = (law or target.snapshot).strategy(Scope(backend == "interpreter", settings.vocab_sizes))
-        seed = f"{settings.seed} {declared.law or declared.target} {backend}"
-        return Draws(strategy, seed, examples, target.aimed)
+    def _draws(self, job: Job, examples: int) -> Draws:
+        (target, law), backend = self._gates.find(job.declared), job.side.backend
+        scope = replace(job.settings.scope, frugal=backend == "interpreter")
+        # All backends but the interpreter get the same cases.
+        first = next(name for name in job.declared.backends if scope.frugal == (name == "interpreter"))
+        seed = f"{job.settings.seed} {job.declared.law or job.declared.target} {first}"
+        return Draws((law or target.snapshot).strategy(scope), seed, examples, target.aimed)
 
-    def draw(self, declared: Declared, backend: str, settings: Settings, examples: int) -> None:
-        """Send that many cases without waiting for verdicts, and then one for each that is asked for."""
-        owed = examples
-
-        def send(round: int, case: str) -> None:
-            nonlocal owed
-            self._connection.send(("case", (round, case)))
-            owed -= 1
-            if not owed:
-                owed = self._connection.recv()
-
-        self._draws(declared, backend, settings, examples).each(send)
+    def draw(self, job: Job, examples: int, take: Callable[[int, str], None]) -> None:
+        """`take` gets each case, with the round in which it was drawn."""
+        self._draws(job, examples).each(take)
 
     def shrink(
-        self, declared: Declared, backend: str, settings: Settings, examples: int, round: int, failing: str
+        self, job: Job, examples: int, round: int, failing: str, still_fails: Callable[[str], bool]
     ) -> None:
-        @cache
-        def still_fails(case: str) -> bool:
-            self._connection.send(("case", case))
-            return self._connection.recv()
-
-        target, law = self._loaded.find(declared)
+        (target, law), still_fails = self._gates.find(job.declared), cache(still_fails)
         if target.shrink:
             case = decode((law or target.snapshot).case_type, failing)
             target.shrink(case, lambda smaller: still_fails(encode(smaller)))
         else:
-            self._draws(declared, backend, settings, examples).shrink(round, failing, still_fails)
+            self._draws(job, examples).shrink(round, failing, still_fails)
 
 
 def main(line: socket.socket) -> None:
