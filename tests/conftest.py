@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -41,6 +42,11 @@ def here(tmp_path):
 def run_in_this_process(arguments, folder):
     with chdir(folder), redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
         return cli.run(arguments), out.getvalue() + err.getvalue()
+
+
+def replay_command(output):
+    """The words of the first one that a report gives. It may go on over several lines."""
+    return shlex.split(output.partition("replay: ")[2].replace("\\\n", "").splitlines()[0])
 
 
 def run_as_a_process(arguments, folder, environment):

@@ -54,10 +54,13 @@ def _fails_outright(node: ast.AST, in_a_gate: bool) -> bool:
 def _checking_lines(file: str) -> frozenset[int]:
     finder = current_finder()
     in_a_gate = finder is None or file in finder.gate_files
-    if not in_a_gate and (file.startswith(HARNESS_FOLDERS) or is_library(file)):
+    is_ours = not in_a_gate and file.startswith(HARNESS_FOLDERS)
+    if not in_a_gate and not is_ours and is_library(file):
         return frozenset()
     nodes = ast.walk(ast.parse("".join(linecache.getlines(file))))
-    return frozenset(node.lineno for node in nodes if _is_a_check(node, in_a_gate))  # pyright: ignore[reportAttributeAccessIssue]
+    # The harness's own asserts guard the harness.
+    checks = (n for n in nodes if _is_a_check(n, in_a_gate) and not (is_ours and isinstance(n, ast.Assert)))
+    return frozenset(node.lineno for node in checks)  # pyright: ignore[reportAttributeAccessIssue]
 
 
 class Evidence:

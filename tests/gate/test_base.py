@@ -100,14 +100,19 @@ def test_a_failure_at_an_earlier_step_is_new(report, own_store):
     early = own_store(adding, f"{adding}self, *_): raise KeyError\n    def unused(", "early")
     (result,) = report("check", early, "--base", late, "--law", "*extents*", expect=1)["results"]
     assert (result["inherited"], result["failure"]["step"]) == (False, 1)
-    (result,) = report("check", late, "--base", early, "--law", "*extents*", expect=0)["results"]
-    assert result["inherited"]
+    # The base stops before that step, so nothing says that it has the same fault.
+    (result,) = report("check", late, "--base", early, "--law", "*extents*", expect=1)["results"]
+    assert not result["inherited"]
 
 
 @pytest.mark.parametrize(
     ("old", "new", "code"),
-    [("n + (n > 1)", "n + 1", 1), ("n // (n < 2)", "n // 0", 1), ("n + 1", "n // (n < 2)", 0)],
-    ids=["an earlier round of a loop", "an earlier exception", "a later exception"],
+    [
+        pytest.param("n + (n > 1)", "n + 1", 1, id="an earlier round of a loop"),
+        pytest.param("n // (n < 2)", "n // 0", 1, id="an earlier exception"),
+        pytest.param("n // 0", "n // (n < 2)", 0, id="a later exception"),
+        pytest.param("n + 1", "n // (n < 2)", 1, id="an exception in place of a wrong value"),
+    ],
 )
 def test_each_run_of_an_assert_is_a_step(write, check, old, new, code):
     gate = """
@@ -138,7 +143,7 @@ def test_a_base_that_runs_other_code_than_its_own_excuses_nothing(write, bystand
 
 
 def test_a_law_that_only_the_base_has_gets_a_warning(write, report):
-    gate = "import mine\nfor name in mine.NAMES:\n    gate.law('holds', {}, name=name)(lambda: None)"
+    gate = "import mine\nfor name in mine.NAMES:\n    @gate.law('holds', {}, name=name)\n    def f(): assert name"
     write({"old/mine.py": "NAMES = 'ab'", "new/mine.py": "NAMES = 'a'"}, gate=gate)
     found = report("check", "new", "--gate", "gate.py", "--base", "old", expect=0)
     assert found["warnings"] == ["holds of b is declared for the base, and no longer for new"]

@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 import pytest
 
 from bystander.properties import LAWS
+from tests.conftest import replay_command
 
 OFFSETS = "arena.offsets-non-negative"
 NO_SHIFT = ("(s[0] - length, s[1])", "s")
@@ -24,7 +25,7 @@ def test_a_broken_law_is_shrunk_shown_saved_and_replayed(bystander, here):
     assert f"(seed {report['seed']}, profile ci)" in output
     assert "hard states reached" in output
     assert any(file.endswith("arena/store.py") for file in report["subjects"][0]["files"])
-    command = shlex.split(output.partition("replay: ")[2].splitlines()[0])
+    command = replay_command(output)
     assert here / command[2] == here / result["case"]
     assert "at step 2, free slot 0" in bystander(*command[1:], expect=1)
     assert "replayed on builtin" in bystander("replay", result["case"], expect=0)

@@ -1,7 +1,6 @@
 """Every command on a user's own law, in a repository with a `src` layout."""
 
 import json
-import shlex
 import subprocess
 import sys
 import zipfile
@@ -12,6 +11,7 @@ import pytest
 from bystander.harness import cli
 from bystander.harness.core.engine import remote
 from bystander.harness.core.files import sha256_of
+from tests.conftest import replay_command
 
 LAW = "blocks.conserved"
 GATE = '''
@@ -74,7 +74,7 @@ def test_check_shows_the_values_and_a_command_that_replays(project, bystander):
         "  assert pool.free == 64\n    expected: 64\n    actual:   63\n"
     ) in output
     assert "arena" not in output
-    command = shlex.split(output.partition("replay: ")[2].splitlines()[0])
+    command = replay_command(output)
     assert command[3:] == [".", "--gate", "gate.py"]
     assert "actual:   63" in bystander(*command[1:], expect=1)
     assert "1 held" in bystander("replay", command[2], ".@v1", "--gate", "gate.py", expect=0)

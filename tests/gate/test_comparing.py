@@ -49,7 +49,7 @@ def test_a_control_passes_only_if_something_is_fixed_and_nothing_regresses(verdi
 def test_a_case_found_on_one_side_is_replayed_on_the_other(serially, cleanup, tmp_path, blind):
     old, new = resolve_all(["fault:has-models-sticks"] * 2, cleanup)
 
-    def run(jobs):
+    def run(jobs, *on_finding):
         """One side's search finds nothing."""
         (job,) = jobs or [None]
         if job and job.side.subject == {"old": old, "new": new}[blind] and job.settings.examples is None:

@@ -5,12 +5,13 @@ import re
 
 import pytest
 
-from bystander.harness.core.cases import read_case
+from bystander.harness.core.cases import SavedCase, read_case
 from bystander.harness.core.commands.known_entries import mark_known, stale_entries
 from bystander.harness.core.commands.planning import Selection, plan_jobs, unloaded
-from bystander.harness.core.engine.records import Declared, Result, Settings
+from bystander.harness.core.engine.records import Counterexample, Declared, Result, Settings
 from bystander.harness.core.known import read_known
 from bystander.harness.core.subjects import Subject
+from bystander.properties.kit.finding import Finding, Way
 
 ADD = {"op": "add", "phrases": {"phrases": [[1, 2]]}}
 CASE = {"format": 1, "law": "arena.has-models", "case": {"vocab_size": 5, "steps": [ADD]}}
@@ -93,6 +94,8 @@ def test_what_an_entry_covers(tmp_path, entry, statuses, known, stale):
     examined.contents.laws.append(declared)
     jobs = plan_jobs(examined, Selection(), Settings(seed=0))
     results, entries = list(map(Result, jobs, statuses)), read_known(tmp_path / "known")
+    for result in (result for result in results if result.status == "broken"):
+        result.counterexamples = [Counterexample(Finding(Way.VALUE, "", "", ""), SavedCase(result.law, ""))]
     mark_known(entries, results)
     assert bool(stale_entries(entries, results, [examined])) == stale
     assert [result.known for result in results] == known

@@ -10,7 +10,7 @@ HEAD = """\
 import numpy, pytest, threading, unittest
 from hypothesis import assume, strategies as st
 from bystander.harness import Gate, Unsupported
-from bystander.properties import expect
+from bystander.properties import Violation
 import helpers, subject
 gate = Gate()
 """
@@ -39,7 +39,7 @@ CAN_FAIL = [
     "if n == 3:\n    assert subject.double(n) == 6",
     "numpy.testing.assert_equal(subject.double(n), n + n)",
     "unittest.TestCase().assertEqual(subject.double(n), n + n)",
-    "expect('twice', expected=n + n, actual=subject.double(n))",
+    "if subject.double(n) != n + n:\n    raise Violation('twice', expected=n + n, actual=None)",
     "with pytest.raises(ValueError):\n    subject.double(-1)",
     "if subject.double(n) != n + n:\n    raise AssertionError",
     "if subject.double(n) != n + n:\n    pytest.fail('it differs')",

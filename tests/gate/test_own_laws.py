@@ -24,7 +24,7 @@ def test_a_case_comes_back_with_its_types(write, check, bystander):
 
 @pytest.mark.parametrize(("profile", "examples"), [("quick", 25), ("ci", 100)])
 def test_a_law_gets_its_profiles_examples_and_discards_do_not_count(write, check, profile, examples):
-    write(gate=law("hypothesis.assume(n % 3)", '{"n": st.integers()}'))
+    write(gate=law("hypothesis.assume(n % 3); assert n", '{"n": st.integers()}'))
     (result,) = check("--profile", profile, expect=0)
     assert result["examples"] == examples
     assert result["discarded"] > 0
@@ -137,9 +137,10 @@ def test_a_preloaded_module_is_imported_once_and_only_for_its_targets(write, che
         slow="open('imports', 'a').write('.')",
         gate="""
         gate.preload("slow", "missing_package", target="slow*")
-        for name in ("slow one", "slow two"):
-            gate.law("my.law", {}, name=name)(lambda: __import__("slow") and None)
-        gate.law("my.law", {}, name="fast")(lambda: None)
+        for name in ("slow one", "slow two", "fast"):
+            @gate.law("my.law", {}, name=name)
+            def imports(name=name):
+                assert name == "fast" or __import__("slow")
         """,
     )
     check("--target", "fast", expect=0)
@@ -167,7 +168,7 @@ def test_a_shrinker_that_stalls_is_stopped(write, check, monkeypatch):
 
 
 def test_one_note_is_not_taken_for_its_letters(write, report):
-    write(gate=law("pass", head="gate = Gate(notes='a note')"))
+    write(gate=law("assert n >= 0", head="gate = Gate(notes='a note')"))
     assert report("check", "--gate", "gate.py", expect=0)["subjects"][0]["notes"] == ["a note"]
 
 

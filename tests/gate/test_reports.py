@@ -8,7 +8,10 @@ from xml.etree import ElementTree
 import pytest
 
 GATE = """
-gate.law("holds", {}, name="a")(lambda: None)
+@gate.law("holds", {}, name="a")
+def holds():
+    assert 1 == 1
+
 gate.law("errs", {}, name="b")(lambda: missing)
 
 @gate.law("breaks", {})

@@ -132,7 +132,7 @@ def test_a_subject_that_is_paused_most_of_the_time_does_not_hang(write, check, h
             while time.process_time() < start + 0.15:
                 pass
         """,
-        gate="import mine\ngate.law('same', {})(lambda: mine.same(0))",
+        gate="import mine\n@gate.law('same', {})\ndef same(): assert mine.same(0) is None",
     )
     done, pauses = threading.Event(), []
 

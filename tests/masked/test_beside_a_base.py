@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.conftest import replay_command
+
 GATE = """
 import losses
 @gate.masked({"x": PerToken(1, 2)}, output="scalar")
@@ -41,8 +43,7 @@ def test_a_fix_that_gives_no_answer_is_no_fix(report, pair, fix):
 @pytest.mark.parametrize("change", [STACKED, NAN, REFUSING], ids=["raises", "NaN", "refuses"])
 def test_correct_code_may_not_stop_answering(bystander, pair, change):
     output = bystander("check", "new", "--base", "old", *pair(CORRECT, change), *LAW, expect=1)
-    replay = output.partition("replay: bystander")[2].partition("\n\n")[0].replace("\\\n", "")
-    assert "is broken" in bystander(*replay.split(), expect=1)
+    assert "is broken" in bystander(*replay_command(output)[1:], expect=1)
 
 
 def test_a_leak_in_a_metric_hides_no_leak_in_the_loss(report, pair):

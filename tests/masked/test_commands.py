@@ -10,6 +10,7 @@ import pytest
 from bystander.harness import CannotRun, Gate
 from bystander.harness.core.engine.codec import decode
 from bystander.properties import PerRow, PerToken
+from tests.conftest import replay_command
 
 SAMPLE = Path(__file__).parents[1] / "formats/case-masked-1.json"
 LOSS_GATE = """
@@ -46,7 +47,7 @@ def test_a_failure_is_small_readable_and_replays(bystander, write_gate, subject)
     ]
     assert shown[7:9] == ["input x | 1 | 1", "| | (1.5)"]
     assert shown[15:17] == ["expected: -0.5 (plain batch)", "actual: -0.25 (with an idle row)"]
-    replay = next(line for line in output.splitlines() if "replay:" in line).split()[2:]
+    replay = replay_command(output)[1:]
     assert "with an idle row" in bystander(*replay, expect=1)
 
 

@@ -173,8 +173,8 @@ ONE_LAW = ("--gate", "gate.py", "--target", "sound", "--law", f"pool.{ALONE}", "
 def test_a_finding_shows_both_views_replays_and_can_be_known(bystander, here, copy_with):
     subject = copy_with("old", "answers come in row order")
     output = bystander("check", subject, *ONE_LAW, expect=1)
-    assert re.search(r"3\. step \d, \d\n  at step 3, the view of member \d\n", output)
-    assert re.search(r"expected: \[0, \d+\] \(alone\)\n    actual:   \[0, \d+\] \(together\)", output)
+    assert re.search(r"3\. step \d, \d\n  at step 3, the view\[0\] of member \d\n", output)
+    assert re.search(r"expected: \d \(alone\)\n    actual:   \d \(together\)", output)
     (case,) = here.glob(".bystander/cases/*/*.json")
     bystander("replay", case, subject, "--gate", "gate.py", expect=1)
     bystander("replay", case, copy_with("new"), "--gate", "gate.py", expect=0)

@@ -3,6 +3,7 @@
 import os
 import pickle
 import socket
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -26,6 +27,8 @@ _START = f"from {__name__} import serve; serve(channel)"
 class RemoteWorker:
     def __init__(self, spec: str, group: execnet.Group) -> None:
         self._spec = spec
+        self._lock = threading.Lock()
+        """Another worker may pass on a job that its own machine cannot serve."""
         try:
             self._channel = group.makegateway(spec).remote_exec(_START)
             self._channel.send(os.getcwd())
@@ -35,14 +38,18 @@ class RemoteWorker:
         if version != our_version():
             raise CannotRun(f"the worker {spec} has bystander {version}, and this is {our_version()}")
 
+    def _run(self, job: Job, on_finding: OnFinding) -> Result:
+        self._channel.send(pickle.dumps(job))
+        while True:
+            is_final, result = pickle.loads(self._channel.receive())  # pyright: ignore[reportArgumentType]
+            if is_final:
+                return result
+            on_finding(replace(result, job=job, worker=self._spec))
+
     def __call__(self, job: Job, on_finding: OnFinding) -> Result:
         try:
-            self._channel.send(pickle.dumps(job))
-            while True:
-                is_final, result = pickle.loads(self._channel.receive())  # pyright: ignore[reportArgumentType]
-                if is_final:
-                    break
-                on_finding(replace(result, job=job, worker=self._spec))
+            with self._lock:
+                result = self._run(job, on_finding)
         except (EOFError, OSError, execnet.RemoteError) as error:
             result = Result(job, "error", note=f"the worker {self._spec} was lost: {_last_line(error)}")
         if file := _differing_file(job, result):
