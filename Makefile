@@ -4,7 +4,7 @@ TORCH ?= torch==2.13.0
 # For the small CPU build: make check TORCH_INDEX=https://download.pytorch.org/whl/cpu
 TORCH_INDEX ?=
 
-.PHONY: check test lint test-download test-findings test-nemo
+.PHONY: check test lint test-download test-findings test-verdicts test-nemo
 
 check: .venv/ready
 	.venv/bin/bystander check
@@ -23,6 +23,10 @@ test-download: .venv/ready
 # Every fault that the manual lists in other projects, from the releases themselves. CI runs a few of them.
 test-findings: .venv/ready
 	.venv/bin/pytest -n auto --download -m findings
+
+# Generated code whose true verdict is known. It takes about an hour on two cores.
+test-verdicts: .venv/ready
+	.venv/bin/python -m tests.verdicts --functions 1000 --pools 200 --pairs 300 --profile quick --batch 50
 
 test-nemo: .venv-nemo/ready
 	.venv-nemo/bin/pytest --download -m nemo tests/decoders/test_nemo.py

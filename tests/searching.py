@@ -20,9 +20,9 @@ class Searcher(ExitStack):
         self.family = family
         self.examined = examine(resolve(str(subject), self, [str(gate) for gate in gates]))
 
-    def __call__(self, target, law="*", seeds=(0,), **settings):
-        """The results at the `ci` profile, with no corpus, and on the CPU."""
-        selection = Selection([f"{self.family}.{law}"], [target], ["torch", "interpreter"])
+    def __call__(self, target, law="*", seeds=(0,), backends=("torch", "interpreter"), **settings):
+        """The results at the `ci` profile, with no corpus, and by default on the CPU."""
+        selection = Selection([f"{self.family}.{law}"], [target], backends)
         jobs = [
             job for seed in seeds for job in plan_jobs(self.examined, selection, Settings(seed, **settings))
         ]

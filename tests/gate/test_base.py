@@ -143,7 +143,12 @@ def test_a_base_that_runs_other_code_than_its_own_excuses_nothing(write, bystand
 
 
 def test_a_law_that_only_the_base_has_gets_a_warning(write, report):
-    gate = "import mine\nfor name in mine.NAMES:\n    @gate.law('holds', {}, name=name)\n    def f(): assert name"
+    gate = """
+    import mine
+    for name in mine.NAMES:
+        @gate.law("holds", {}, name=name)
+        def holds(): assert name
+    """
     write({"old/mine.py": "NAMES = 'ab'", "new/mine.py": "NAMES = 'a'"}, gate=gate)
     found = report("check", "new", "--gate", "gate.py", "--base", "old", expect=0)
     assert found["warnings"] == ["holds of b is declared for the base, and no longer for new"]

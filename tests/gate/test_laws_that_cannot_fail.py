@@ -56,7 +56,8 @@ BODIES = [*CANNOT_FAIL, *CAN_FAIL]
 def verdict(tmp_path_factory):
     folder = tmp_path_factory.mktemp("laws")
     laws = (
-        f"@gate.law('own.law', {{'n': st.integers(0, 9)}}, name='{index}')\ndef law(n):\n{indent(body, '    ')}\n"
+        f"@gate.law('own.law', {{'n': st.integers(0, 9)}}, name='{index}')\n"
+        f"def law(n):\n{indent(body, '    ')}\n"
         for index, body in enumerate(BODIES)
     )
     for name, text in {"gate": HEAD + "".join(laws), "subject": SUBJECT, "helpers": HELPERS}.items():

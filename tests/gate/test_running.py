@@ -35,11 +35,10 @@ def second(number):
 @pytest.mark.parametrize("workers", [["-n", "1"], ["--tx", "popen"]], ids=["here", "remote"])
 def test_a_finding_is_printed_and_saved_at_once_and_a_stopped_run_reports_it(write, here, number, workers):
     write(gate=GATE, steps=STEPS.format(cases=str(here / ".bystander/cases")))
+    options = ["--gate", "gate.py", "--profile", "deep"]
     reports = ["--json", "report.json", "--junit", "report.xml", "--markdown", "report.md"]
     process = subprocess.Popen(
-        [sys.executable, "-m", "bystander.harness", "check", "--gate", "gate.py", "--profile", "deep"]
-        + workers
-        + reports,
+        [sys.executable, "-m", "bystander.harness", "check", *options, *workers, *reports],
         cwd=here,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
