@@ -16,8 +16,8 @@ class Brief:
     """Outputs that have broken already, and need not be compared again."""
     weighs_leaks: bool = False
     """Whether the size of a leak matters, as it does beside a base."""
-    shrinking: bool = False
-    """A finding will be checked again, so a check may take short cuts that can only add to its findings."""
+    hasty: bool = False
+    """What matters will be checked again, so a check may take short cuts that can only add findings."""
     fresh_runs: Mapping[bytes, bytes] = field(default_factory=dict)
     """For each part that the check asked for with `in_a_fresh_process`, its result. Both are pickled."""
 

@@ -154,10 +154,10 @@ Rerun = Callable[[int, Iterable[Key]], Iterable[tuple[Key, int, Any]]]
 """For a round and the keys still in doubt: each key, a side, and that side's value after other rounding."""
 
 
-def beyond_rounding(gaps: Mapping[Key, Gap], rerun: Rerun[Key]) -> dict[Key, Gap]:
+def beyond_rounding(gaps: Mapping[Key, Gap], rerun: Rerun[Key], rounds: int = ROUNDS) -> dict[Key, Gap]:
     """The gaps that rounding does not explain."""
     left = {key: gap for key, gap in gaps.items() if gap}
-    for round in range(ROUNDS):
+    for round in range(rounds):
         if not left:
             break
         for key, side, moved in rerun(round, list(left)):

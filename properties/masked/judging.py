@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..kit.comparing import Gap, Tolerance, Unlike, beyond_rounding, difference, leak_of
+from ..kit.comparing import ROUNDS, Gap, Tolerance, Unlike, beyond_rounding, difference, leak_of
 from ..kit.finding import Broken, Finding, Way
 from ..kit.outputs import Array, as_array
 from ..trace import trace
@@ -19,6 +19,7 @@ from .refusals import judge_exception, judge_nan
 from .running import Run, Trial, whole_gradient
 
 _REDRAWS_TO_WEIGH_A_LEAK = 4
+_HASTY_ROUNDS = 2
 _DRAWS_BY_POSITION = (
     "draws random numbers by position, as dropout does, and those differ from layout to layout. Call .eval() "
     "on its module, or skip this law"
@@ -109,7 +110,7 @@ class _Comparison:
         for name in runs[0].outputs:
             if name not in {*settled, *(finding.output for finding in findings)} and runs[0].has_nan(name):
                 findings += judge_nan(trial, runs, name)
-        if findings and not trace.brief.shrinking:
+        if findings and not trace.brief.hasty:
             # A gradient follows from every output.
             names, results = {finding.output for finding in findings}, runs[0].answers[0].outputs
             has_gradient = not names.isdisjoint(map(gradient_name, trial.declaration.grad))
@@ -126,12 +127,12 @@ class _Comparison:
         return list(findings.values())
 
     def _wrong_values(self, gaps: dict[str, Gap], unsteady: set[str]) -> list[Finding]:
-        may_round = gaps
+        may_round, hasty = gaps, trace.brief.hasty
         if self._tolerance.exact:
             # Atomic sums move the last bits of one and the same batch.
             names = () if self._trial.declaration.bitwise else gaps.keys() & unsteady
             may_round = {name: Gap(*self._pairs[name], Tolerance(self._tolerance.rtol)) for name in names}
-        left = beyond_rounding(may_round, self._with_other_rounding)
+        left = beyond_rounding(may_round, self._with_other_rounding, _HASTY_ROUNDS if hasty else ROUNDS)
         trace.mark("a gap that rounding explains", len(left) < len(may_round))
         gaps = {
             name: left.get(name, gap) for name, gap in gaps.items() if name in left or name not in may_round
@@ -139,7 +140,7 @@ class _Comparison:
         if not gaps:
             return []
         has_two_layouts = not self._sides[0].has_the_grids_of(self._sides[-1])
-        random = diagnosis.random_outputs(self._trial, self._runs) if has_two_layouts else ()
+        random = diagnosis.random_outputs(self._trial, self._runs) if has_two_layouts and not hasty else ()
         leaks = self._leaks(gaps) if trace.brief.weighs_leaks else {}
         return [
             replace(
@@ -197,7 +198,7 @@ def _judge(
         trial = trial_in_a_precision_that_it_takes(subject, rows, sides)
         findings = _findings(trial, sides, pairing, exact)
     if findings:
-        if not trace.brief.shrinking:
+        if not trace.brief.hasty:
             diagnosis.require_declared_inputs(trial)
         raise Broken(findings)
     return trial

@@ -13,7 +13,7 @@ from .playing import Part, Play
 
 # NumPy and Triton are not seen when rounding is measured, and a pool has no inputs to move in their place.
 _UNSEEN_UNITS = 32
-# While a case is shrunk, a gap of this share of the value is taken to be no rounding.
+# In a hasty check, a gap of this share of the value is taken to be no rounding.
 _GROSS_SHARE = 0.05
 
 
@@ -96,9 +96,7 @@ def without_measured_rounding(differences: Differences, play: Callable[[Part], P
     in_doubt = {}
     firsts = {next(iter(own)): own for own in _by_output(differences).values()}
     gaps = _gaps({place: differences[place] for place in firsts})
-    beyond_rounding(
-        {p: gap for p, gap in gaps.items() if not (trace.brief.shrinking and _is_gross(gap))}, rerun
-    )
+    beyond_rounding({p: gap for p, gap in gaps.items() if not (trace.brief.hasty and _is_gross(gap))}, rerun)
     for place, gap in gaps.items():
         in_doubt |= {} if gap else _gaps(firsts[place])
     beyond_rounding(in_doubt, rerun)

@@ -32,9 +32,9 @@ class LawJudge:
             self.base.close()
 
     def judge(
-        self, case: str, limit_seconds: float, before: tuple[str, ...] = (), *, shrinking: bool = False
+        self, case: str, limit_seconds: float, before: tuple[str, ...] = (), *, hasty: bool = False
     ) -> Outcome:
-        brief = Brief(self.settled, weighs_leaks=self._job.base is not None, shrinking=shrinking)
+        brief = Brief(self.settled, weighs_leaks=self._job.base is not None, hasty=hasty)
 
         def check(side: TargetProcess, case: str) -> Outcome:
             return [side.check(each, brief, limit_seconds) for each in (*before, case)][-1]
@@ -95,7 +95,7 @@ class DiffJudge:
         self.base.close()
 
     def judge(
-        self, case: str, limit_seconds: float, before: tuple[str, ...] = (), *, shrinking: bool = False
+        self, case: str, limit_seconds: float, before: tuple[str, ...] = (), *, hasty: bool = False
     ) -> Outcome:
         def snapshot(side: TargetProcess, case: str) -> Outcome:
             return [side.snapshot(each, self._peer, limit_seconds) for each in (*before, case)][-1]

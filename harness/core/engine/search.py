@@ -154,8 +154,11 @@ class Search:
         self._result.note = self._result.note or large.shortfall
 
     def _look_at(self, case: str) -> Outcome:
-        start = time.monotonic()
-        outcome = self._judge.judge(case, self._settling.limit_seconds)
+        """An inherited fault may show in every case. A hasty look will do, unless it shows something else."""
+        start, hasty = time.monotonic(), bool(self._inherited)
+        outcome = self._judge.judge(case, self._settling.limit_seconds, hasty=hasty)
+        if hasty and (outcome.findings or any(f.output not in self._inherited for f in outcome.inherited)):
+            outcome = self._judge.judge(case, self._settling.limit_seconds)
         self._settling.history.append(outcome.case)
         if not outcome.findings and not outcome.inherited:
             self._settling.passing_seconds.append(time.monotonic() - start)
@@ -173,8 +176,7 @@ class Search:
     def _keep_inherited(self, outcome: Outcome) -> None:
         self._inherited_hangs += any(finding.way is Way.HANG for finding in outcome.inherited)
         for finding in outcome.inherited:
-            kept = self._inherited.get(finding.output)
-            if kept is None or len(outcome.case) < len(kept.case.case):
+            if finding.output not in self._inherited:
                 self._inherited[finding.output] = Counterexample(
                     finding, self._saved(outcome), inherited=True
                 )

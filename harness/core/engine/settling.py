@@ -56,7 +56,7 @@ class Settling:
             outcome = Outcome(case)
             # On a smaller case, these take nothing from the finding.
             with suppress(CannotRun, Unsupported):
-                outcome = self._judge.judge(case, limit_seconds, shrinking=True)
+                outcome = self._judge.judge(case, limit_seconds, hasty=True)
             # Under the short limit a case may only be slow, and a wrong value is the clearer finding.
             fails = bool(shows(outcome)) and (hangs or not _hangs(shows(outcome)))
             smallest = outcome if fails else smallest

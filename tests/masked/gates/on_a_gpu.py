@@ -23,7 +23,7 @@ def attention(x, mask, *, masked=True):
 
 for dtype in (torch.bfloat16, torch.float16):
     vectors, name = PerToken(-1, 1, shape=(128,), dtype=dtype), str(dtype).removeprefix("torch.")
-    declare(f"attention, {name}", attention, vectors, "token", grad="x", also="row-alone")
+    declare(f"attention, {name}", attention, vectors, "token", grad="x", also="row-alone", max_tokens=1_100)
     declare(f"no key mask, {name}", lambda x, mask: attention(x, mask, masked=False), vectors, "token")
 
 
