@@ -91,3 +91,12 @@ def test_planner_state_dict_with_repeats():
     planner.load_state_dict(json.loads((HERE / "planner-fitted-repeats-1.json").read_text()))
     # 8 tokens took 90,000 bytes once and 10,000 three times.
     assert planner.lower_bound([Request(torch.arange(32), hidden_states=True)]).required_bytes == 90_000
+
+
+def test_a_seeded_case_a_history_that_is_played_apart_and_a_known_output(bystander):
+    gate = ("--gate", HERE / "sized_gate.py")
+    output = bystander("replay", HERE / "case-masked-seeded-1.json", *gate, expect=1)
+    assert "expected: -18513.2 (plain batch)" in output
+    assert "expected: 2 (alone)" in bystander("replay", HERE / "case-pool-apart-1.json", *gate, expect=1)
+    known = ("--law", "masked.padding-inert", "--known", HERE / "known-output-1.txt")
+    assert "1 broken (known)" in bystander("check", *gate, *known, "--profile", "quick", expect=0)

@@ -11,7 +11,7 @@ WEIGHT = torch.linspace(-1, 1, 10).reshape(5, 2).sin()
 def flat(case, filler, name, *shape):
     """The first row, and one masked token after it."""
     size = torch.Size(shape).numel()
-    return torch.tensor(case["rows"][0][name] + filler.get(name, [-100])[:size]).reshape(-1, *shape)
+    return torch.tensor(case["rows"][0][name] + (filler.get(name, [-100]) * size)[:size]).reshape(-1, *shape)
 
 
 def jsd(case, filler):

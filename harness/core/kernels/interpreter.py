@@ -43,7 +43,7 @@ def _wrap(owner: str, name: str, wrapper: Callable[..., Any]) -> None:
 
 
 def _skip_needless_work() -> None:
-    """Spare it two chores that change no result, and take a fifth of a run.
+    """Spare it two chores that change no result. Each would add about half to the time of a case.
 
     It works out overflow checks that it then drops, and it patches all of `triton.language` again at each
     call of a device function, where once for each module in a launch is enough.
