@@ -4,81 +4,96 @@ import ast
 import linecache
 import re
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from types import FrameType
-from typing import Any
+from types import CodeType, FrameType, FunctionType
+from typing import Any, NamedTuple
 
+from ..core.loading import new_syntax
 from ..core.loading.importing import current_finder
 from ..core.subjects import HARNESS_FOLDERS, is_library
 
-_CHECKING_CALL = re.compile(r"assert|expect|check|verify|validate|raises|warns|fail|compare", re.IGNORECASE)
+_CHECKER = re.compile(r"_*(assert|check|verify|validate|expect|compare)($|_|[A-Z])")
+_LIBRARYS_CHECKER = re.compile(r"assert|raises$|warns$|grad.*check$|check_(call|output|returncode)$")
 
 
-def _is_a_check(node: ast.AST, in_a_gate: bool) -> bool:
-    """A subject's own `raise` only refuses its arguments, unless it is an assertion in other words."""
-    match node:
-        case ast.Assert():
-            return True
-        case ast.Raise():
-            return in_a_gate or bool(re.search("Assertion|Violation", ast.unparse(node)))
-        case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name)):
-            return bool(_CHECKING_CALL.search(name) if in_a_gate else name.startswith(("assert", "expect")))
-        case ast.Try() if any(isinstance(handler.body[-1], ast.Return) for handler in node.handlers):
-            return in_a_gate  # It may have expected that exception, and fail further down without it.
-        case ast.If() | ast.Try() | ast.Match():
-            # The test of an `if` is a check if a branch fails outright.
-            blocks = [*ast.iter_child_nodes(node)]
-            blocks += [each for block in blocks if not isinstance(block, ast.stmt) for each in _body(block)]
-            return any(_fails_outright(each, in_a_gate) for each in blocks)
-    return False
+class _Lines(NamedTuple):
+    asserts: set[int]
+    failures: set[int]
+    """These fail a law outright, so a function that holds one is a check, whichever way it branches."""
+    raises: set[int]
 
 
-def _body(node: ast.AST) -> list[ast.stmt]:
-    return node.body if isinstance(node, ast.ExceptHandler | ast.match_case) else []
+def _is_a_gate(file: str) -> bool:
+    finder = current_finder()
+    return finder is None or file in finder.gate_files
 
 
-def _fails_outright(node: ast.AST, in_a_gate: bool) -> bool:
-    match node:
-        case ast.Raise():
-            return "Unsupported" not in ast.unparse(node) and _is_a_check(node, in_a_gate)
-        case ast.Assert(test=ast.Constant(value=value)):
-            return not value
-        case ast.Expr(value=ast.Call(func=ast.Name(id="fail") | ast.Attribute(attr="fail"))):
-            return True
-    return False
+def _is_a_librarys(file: str) -> bool:
+    return is_library(file) and not file.startswith(HARNESS_FOLDERS) and not _is_a_gate(file)
 
 
 @cache
-def _checking_lines(file: str) -> frozenset[int]:
-    finder = current_finder()
-    in_a_gate = finder is None or file in finder.gate_files
-    is_ours = not in_a_gate and file.startswith(HARNESS_FOLDERS)
-    if not in_a_gate and not is_ours and is_library(file):
-        return frozenset()
-    nodes = ast.walk(ast.parse("".join(linecache.getlines(file))))
-    # The harness's own asserts guard the harness.
-    checks = (n for n in nodes if _is_a_check(n, in_a_gate) and not (is_ours and isinstance(n, ast.Assert)))
-    return frozenset(node.lineno for node in checks)  # pyright: ignore[reportAttributeAccessIssue]
+def _lines_of(file: str) -> _Lines:
+    lines = _Lines(set(), set(), set())
+    source = "" if _is_a_librarys(file) or not file.endswith(".py") else "".join(linecache.getlines(file))
+    for node in ast.walk(new_syntax.parse(source, file)[0]):
+        match node:
+            case ast.Assert(test=ast.Constant(value=False | 0)) | ast.Call(func=ast.Attribute(attr="fail")):
+                lines.failures.add(node.lineno)
+            case ast.Assert() if _is_a_gate(file) or not file.startswith(HARNESS_FOLDERS):
+                lines.asserts.add(node.lineno)
+            case ast.Raise() if "Unsupported" not in (text := ast.unparse(node)):
+                # A subject's `raise` only refuses its arguments, unless it is an assertion in other words.
+                is_a_failure = _is_a_gate(file) or re.search("Assertion|Violation", text)
+                (lines.failures if is_a_failure else lines.raises).add(node.lineno)
+    return lines
+
+
+@cache
+def _can_fail_a_law(code: CodeType) -> bool:
+    lines, own = _lines_of(code.co_filename), {line for _, _, line in code.co_lines()}
+    is_a_checker = _CHECKER.match(code.co_name) and not code.co_filename.startswith(HARNESS_FOLDERS)
+    return bool(own & lines.failures or (is_a_checker and own & lines.raises))
+
+
+def _is_a_check(frame: FrameType) -> bool:
+    """Of a function that has just been called."""
+    code = frame.f_code
+    if _is_a_librarys(code.co_filename):
+        # What another process checks is not seen.
+        if frame.f_globals.get("__name__") == "multiprocessing.process" and code.co_name == "start":
+            return True
+        is_called_by_a_user = frame.f_back and not _is_a_librarys(frame.f_back.f_code.co_filename)
+        return bool(is_called_by_a_user and _LIBRARYS_CHECKER.match(code.co_name))
+    # As in `if a != b: report_mismatch(a, b)`.
+    named = map(frame.f_globals.get, code.co_names if _is_a_gate(code.co_filename) else ())
+    return any(map(_can_fail_a_law, [code, *(f.__code__ for f in named if type(f) is FunctionType)]))
 
 
 class Evidence:
-    """Lines are traced only until the first check, so a law's later cases run at full speed."""
+    """Calls are traced only until the first check, so a law's later cases run at full speed."""
 
     found = False
 
     def _trace(self, frame: FrameType, event: str, argument: object) -> Any:
-        lines = _checking_lines(frame.f_code.co_filename)
-        self.found |= event == "line" and frame.f_lineno in lines
-        return self._trace if lines and not self.found else None
+        if self.found:
+            return None
+        asserts = _lines_of(frame.f_code.co_filename).asserts
+        if (event == "call" and _is_a_check(frame)) or (event == "line" and frame.f_lineno in asserts):
+            self.found = True
+        return self._trace if asserts else None
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        tracer = sys.gettrace()
+        tracer, threads_tracer = sys.gettrace(), threading.gettrace()
         if not self.found:
+            threading.settrace(self._trace)
             sys.settrace(self._trace)
         try:
             yield
         finally:
             sys.settrace(tracer)
+            threading.settrace(threads_tracer)

@@ -39,7 +39,7 @@ def _outputs(found: dict[str, Any]) -> Outputs:
             outputs[name] = value_of(leaf)
         except TypeError as error:
             raise Misdeclared(
-                f"gave {error} as its {name}. Return a tensor, or a tuple or dict of tensors"
+                f"gave {error} as its {name}. Return only tensors, or a tuple or dict of them"
             ) from None
     return outputs
 

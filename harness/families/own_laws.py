@@ -95,7 +95,7 @@ def target(
     def check(device: str, case: Arguments) -> None:
         with evidence.watching():
             call(device, case)
-        evidence.found |= bool(asserts.log.held)  # Other threads are not traced.
+        evidence.found |= bool(asserts.log.held)  # A thread that was already running is not traced.
         if not evidence.found:
             trace.hollow = _NO_CHECK
 

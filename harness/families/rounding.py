@@ -1,10 +1,13 @@
 """Watches torch's operators: to round them in another way, or to see which of them draw random numbers."""
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
+
+from ...properties.trace import trace
 
 # These only choose or move values. Were their results moved, a row's maximum would equal none of its values.
 _EXACT = {
@@ -19,9 +22,12 @@ _EXACT = {
     *("fill", "full", "full_like", "new_full", "scalar_tensor", "lift_fresh", "lift_fresh_copy"),
     *("slice_backward", "select_backward", "slice_scatter", "select_scatter"),
 }
+# These add many terms up inside, so their error follows the terms' size, and not the result's.
+_SUMMING = re.compile(r"mm$|mv$|dot$|conv|linear|lstm|gru|rnn|attention|sum$|mean$|embedding_bag")
 _CASTS = frozenset({"_to_copy", "to", "copy"})
 # A whole number that is this many units or more may have been rounded to be whole.
 _WHOLE_BY_CHANCE = 1 / 16
+_HALF_PRECISION = "not compared: gaps of a few percent, which half precision may explain"
 
 
 def _tensors(values: Iterable[Any]) -> Iterator[torch.Tensor]:
@@ -50,8 +56,8 @@ class _Mode(TorchDispatchMode):
 class OtherRounding(_Mode):
     """Moves each operator's float output by up to one unit of its own dtype.
 
-    With a `mask`, what follows from it and from constants alone is left as it is. To round a length in
-    another way is a real fault, and must not pass for noise.
+    With a `mask`, what follows from it and from constants alone is left as it is, except in a sum. To round a
+    length in another way is a real fault, and must not pass for noise.
     """
 
     def __init__(self, seed: int, mask: torch.Tensor | None = None) -> None:
@@ -61,12 +67,11 @@ class OtherRounding(_Mode):
         self._from_the_mask = None if mask is None else {_memory(mask)}
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **kwargs or {})
-        name, operands = (
-            func.overloadpacket.__name__.rstrip("_"),
-            list(_tensors([args, *(kwargs or {}).values()])),
-        )
-        is_structure = self._follow_the_mask(func, name, operands, list(_tensors([result])))
+        name = func.overloadpacket.__name__.rstrip("_")
+        operands = list(_tensors([args, *(kwargs or {}).values()]))
+        sums = _SUMMING.search(name) and not func._schema.is_mutable
+        result = func(*self._with_moved_terms(args) if sums else args, **kwargs or {})
+        is_structure = self._follow_the_mask(func, name, operands, list(_tensors([result]))) and not sums
         if is_structure or name in _EXACT or "empty" in name or torch.Tag.inplace_view in func.tags:
             return result
         for output in _tensors([result]):
@@ -77,6 +82,15 @@ class OtherRounding(_Mode):
                 elif operands[-1].dtype != output.dtype:
                     self._move(output, max(unit, _unit(operands[-1])))
         return result
+
+    def _with_moved_terms(self, args: Sequence[Any]) -> list[Any]:
+        """One factor of each term is enough. So the largest of several, often a model's weight, is spared."""
+        floats = [each for each in args if isinstance(each, torch.Tensor) and _unit(each)]
+        spared = max(floats, key=torch.numel) if len(set(map(id, floats))) > 1 else None
+        copies = {id(each): each.clone() for each in floats if each is not spared}
+        for copy in copies.values():
+            self._move(copy, _unit(copy))
+        return [copies.get(id(each), each) for each in args]
 
     def _follow_the_mask(
         self, func: Any, name: str, operands: list[torch.Tensor], outputs: list[torch.Tensor]
@@ -93,6 +107,8 @@ class OtherRounding(_Mode):
 
     def _move(self, output: torch.Tensor, unit: float) -> None:
         """Whole numbers stay, since they are counts or flags more often than not."""
+        if output.element_size() == 2:
+            trace.mark(_HALF_PRECISION)
         if output.device not in self._generators:
             self._generators[output.device] = torch.Generator(output.device).manual_seed(self._seed)
         generator, values = self._generators[output.device], output.detach()

@@ -13,6 +13,8 @@ ROUNDS = 8
 """How often both arrangements are run again, to measure rounding."""
 MARGIN = 8
 """A gap may be this many times the largest change that those runs show."""
+# In half precision, sums are kept in float32, so their error does not grow with their length.
+_HALF_PRECISION_MARGIN = 3
 
 # The last rounding of each value moves it by up to a unit, even where no operator of torch did it.
 _UNITS_ALLOWED = 2
@@ -89,7 +91,8 @@ class Gap:
         """`moved` is the expected (0) or the actual (1) value again, after other rounding."""
         if (array := as_array(moved)) is not None and array.values.shape == self.shape:
             before, after = self._flat[side][self._places], array.values.reshape(-1)[self._places]
-            self.allow(MARGIN * _distances(before, after))
+            margin = _HALF_PRECISION_MARGIN if self.unit > unit_of("float32") else MARGIN
+            self.allow(margin * _distances(before, after))
 
     @property
     def differing(self) -> np.ndarray:
@@ -122,9 +125,9 @@ class Gap:
         return bool((self._sizes < _MARGINAL * usual).all())
 
     def extent(self) -> tuple[float, float]:
-        """The widest finite gap, and the size of the result that it is relative to."""
+        """The widest gap, and the size of the result that it is relative to."""
         scale = self.differing.max(initial=0) or magnitudes(self._flat[0]).max(initial=0)
-        return float(magnitudes(self._sizes).max(initial=0)), float(scale)
+        return float(self._sizes.max(initial=0)), float(scale)
 
 
 def leak_of(gaps: Iterable[Gap]) -> float:
@@ -177,6 +180,13 @@ def repeats(first: Any, second: Any, rtol: float) -> bool:
     if isinstance(found, Gap):
         found.allow(max(rtol, MARGIN * found.unit) * found.differing.max() if found.unit else 0.0)
     return not found
+
+
+def share_without_a_number(values: np.ndarray) -> float:
+    """The share that is NaN. Infinities may be meant, so they count only where there is nothing else."""
+    if values.dtype.kind != "f" or not values.size or np.isfinite(values.min()):
+        return 0.0
+    return float(np.isnan(values).mean()) if np.isfinite(values).any() else 1.0
 
 
 def number_text(number: Any, digits: int) -> str:

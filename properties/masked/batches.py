@@ -43,12 +43,21 @@ def _weights(kind: str, grid: Grid, weights: np.ndarray, shape: tuple[int, ...])
 
 
 def _moved(declared: Input, numbers: np.ndarray, rtol: float, random: np.random.Generator) -> np.ndarray:
-    """By what the function may fail to read. That is at the scale of the range, so that 0 moves too."""
+    """By what the function may fail to read. That is at the scale of the range, so that 0 moves too.
+
+    The first 0, 1 and end of the range stay, since code compares with those, and the jump would excuse any
+    leak. A tie between two of them is still broken.
+    """
     if declared.dtype is int:
         return numbers
     scale = max(abs(declared.low), abs(declared.high))
     reach = scale * max(unit_of("float32"), rtol / MARGIN) + np.abs(numbers) * unit_of(dtype_name(declared))
-    return np.clip(numbers + reach * random.uniform(-1, 1, len(numbers)), declared.low, declared.high)
+    steps = reach * random.uniform(-1, 1, len(numbers))
+    is_inside = (declared.low <= numbers + steps) & (numbers + steps <= declared.high)
+    steps = np.where(is_inside, steps, -steps)
+    for special in (0, 1, declared.low, declared.high):
+        steps[np.flatnonzero(numbers == special)[:1]] = 0
+    return np.clip(numbers + steps, declared.low, declared.high)
 
 
 class Batches:

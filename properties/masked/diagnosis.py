@@ -72,7 +72,7 @@ def _remedy(kind: str, runs: Sequence[Run], output: str) -> str:
         for own, letter in enumerate("BT"):
             if all(shape[axis] == grid.shape[own] for shape, grid in samples):
                 return f"Its dimension {axis} follows {letter}: move that to the front, or reduce over it"
-    return "Return that shape, and give outputs of another kind a target of their own"
+    return "Pad or scatter it into that shape, and give outputs of another kind a target of their own"
 
 
 def require_declared_outputs(trial: Trial, runs: Sequence[Run], outputs: Iterable[str]) -> None:

@@ -91,9 +91,9 @@ def nan_from_padding(trial: Trial, done: Run, output: str) -> Finding:
     focus, where = _locate(trial, output, values.shape, place)
     return Finding(
         Way.NAN,
-        f"the {output} is NaN{where}",
+        f"the {output} is no number{where}",
         "a number (as many rows with no padding)",
-        f"nan ({done.arrangement.title})",
+        f"{values[place]} ({done.arrangement.title})",
         output,
         detail=side_by_side(trial.declaration, [done], focus),
     )

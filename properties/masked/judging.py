@@ -20,6 +20,8 @@ from .running import Run, Trial, whole_gradient
 
 _REDRAWS_TO_WEIGH_A_LEAK = 4
 _HASTY_ROUNDS = 2
+# A case with a longer row, or with just this many rows, is compared in both precisions.
+_LONG_TOKENS, _ROWS_FOR_BOTH = 1_024, 2
 _DRAWS_BY_POSITION = (
     "draws random numbers by position, as dropout does, and those differ from layout to layout. Call .eval() "
     "on its module, or skip this law"
@@ -186,14 +188,18 @@ def _findings(trial: Trial, sides: Sequence[Arrangement], pairing: Pairing, exac
 def _judge(
     subject: MaskedSubject, rows: Rows, sides: Sequence[Arrangement], pairing: Pairing, exact: bool
 ) -> Trial:
-    """Sums in another order are compared in float64, where that runs and gives no NaN."""
+    """Sums in another order are compared in float64, where that runs and gives no NaN.
+
+    Some faults exist only in float32, such as an underflow in a long row. So some cases get both.
+    """
     trace.mark("a row of over 16 tokens", max(rows.lengths) > 16)
     trace.mark("over 8 rows", len(rows.lengths) > 8)
     trial, findings = Trial(subject, rows, "float64"), None
     if not exact and _may_get_float64(subject) and not any(trial.run(side).raised for side in sides):
         findings = _findings(trial, sides, pairing, exact)
     # Code that was written for float32 may fail in float64 on a path that only one batch takes.
-    if findings is None or any(finding.way is Way.NAN for finding in findings):
+    gets_both = not findings and (max(rows.lengths) > _LONG_TOKENS or len(rows.lengths) == _ROWS_FOR_BOTH)
+    if findings is None or gets_both or any(finding.way is Way.NAN for finding in findings):
         trace.refusals.clear()
         trial = trial_in_a_precision_that_it_takes(subject, rows, sides)
         findings = _findings(trial, sides, pairing, exact)

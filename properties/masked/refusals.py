@@ -3,8 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
+from ..kit.comparing import share_without_a_number
 from ..kit.finding import Finding, Way
 from ..trace import trace
 from . import display
@@ -100,12 +99,12 @@ def judge_nan(trial: Trial, runs: Sequence[Run], output: str) -> list[Finding]:
     for done in runs:
         if _padding_is_the_cause(trial, done, lambda other: other.has_nan(output)):
             return [display.nan_from_padding(trial, done, output)]
-    share = float(np.isnan(runs[0].outputs[output].values).mean())
+    share = share_without_a_number(runs[0].outputs[output].values)
     refusal = Finding(
         Way.NAN,
         f"the {output}",
         "a number",
-        "NaN",
+        "NaN or infinite",
         output,
         leak=share,
         refusal=True,

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from hypothesis.errors import UnsatisfiedAssumption
 
+from ..kit.comparing import share_without_a_number
 from ..kit.finding import Raised
 from ..kit.outputs import Array, Outputs, as_array, show
 from ..trace import trace
@@ -33,8 +34,9 @@ class Run:
     """The outputs that could not be read back, and what they were."""
 
     def has_nan(self, output: str) -> bool:
+        """Or nothing but infinities."""
         value = self.outputs.get(output)
-        return isinstance(value, Array) and value.values.size > 0 and bool(np.isnan(value.values.min()))
+        return isinstance(value, Array) and share_without_a_number(value.values) > 0
 
 
 def whole_gradient(name: str, batch: Batch, answer: Answer) -> Array:

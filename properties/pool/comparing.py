@@ -5,7 +5,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..kit.comparing import Gap, Tolerance, Unlike, beyond_rounding, difference, leak_of
+from ..kit.comparing import (
+    Gap,
+    Tolerance,
+    Unlike,
+    beyond_rounding,
+    difference,
+    leak_of,
+    magnitudes,
+    share_without_a_number,
+)
 from ..kit.finding import Finding, Way
 from ..kit.outputs import Array, Outputs, as_array, show, unit_of
 from ..trace import trace
@@ -15,6 +24,8 @@ from .playing import Part, Play
 _UNSEEN_UNITS = 32
 # In a hasty check, a gap of this share of the value is taken to be no rounding.
 _GROSS_SHARE = 0.05
+# Logits are banned with values from -1e4 down.
+_BANNED_SIZE = 1e4
 
 
 class Place(NamedTuple):
@@ -63,22 +74,53 @@ def _still_differing(differences: Differences) -> Differences:
     return {place: each for place, each in differences.items() if each.found}
 
 
-def without_unseen_rounding(differences: Differences, tolerance: Tolerance) -> Differences:
-    """An element near zero has the rounding of the usual ones among those that differ at all.
+def _floats_by_output(views: Iterable[Outputs]) -> dict[str, np.ndarray]:
+    values: dict[str, list[np.ndarray]] = {}
+    for name, value in (item for view in views for item in view.items()):
+        if (
+            isinstance(value, Array | float | list | tuple)
+            and (array := as_array(value))
+            and unit_of(array.dtype)
+        ):
+            values.setdefault(name, []).append(array.values.reshape(-1))
+    return {name: np.concatenate(own) for name, own in values.items()}
 
-    A banned logit is the same on both sides, so it is not among them.
+
+def _usual_size(values: np.ndarray) -> float:
+    sizes = magnitudes(values)
+    sizes = sizes[(sizes > 0) & (sizes < _BANNED_SIZE)]
+    return float(np.median(sizes)) if sizes.size else 0.0
+
+
+def _fits_float32(array: Array) -> bool:
+    """As after `tolist()` or `item()`, which forget the dtype."""
+    with np.errstate(over="ignore"):
+        return np.array_equal(array.values.astype(np.float32), array.values, equal_nan=True)
+
+
+def without_unseen_rounding(
+    differences: Differences, tolerance: Tolerance, views: Iterable[Outputs] = ()
+) -> Differences:
+    """An element near zero has the rounding of its output's usual elements.
+
+    Those are the ones beside it that differ at all, or else all in `views`. A banned logit is in neither.
     """
-    for place, gap in _gaps({} if tolerance.exact else differences).items():
+    gaps = {place: gap for place, gap in _gaps({} if tolerance.exact else differences).items() if gap.unit}
+    usual_sizes = {name: _usual_size(own) for name, own in _floats_by_output(views if gaps else ()).items()}
+    for place, gap in gaps.items():
         one, other = (as_array(value) for value in differences[place][:2])
-        if gap.unit and one and other:
-            usual = np.median(Gap(one, other, Tolerance(0.0, exact=True)).differing)
-            gap.allow(max(tolerance.rtol, _UNSEEN_UNITS * min(gap.unit, unit_of("float32"))) * float(usual))
+        assert one is not None and other is not None
+        beside = float(np.median(Gap(one, other, Tolerance(0.0, exact=True)).differing))
+        unit = unit_of("float32" if _fits_float32(one) and _fits_float32(other) else "float64")
+        usual = max(beside, usual_sizes.get(place.output, 0.0))
+        # A count that returns to zero has only the rounding of what it once held.
+        gap.allow(max(tolerance.rtol * beside, _UNSEEN_UNITS * max(unit * usual, unit_of("float64"))))
     return _still_differing(differences)
 
 
 def _is_gross(gap: Gap) -> bool:
     widest, scale = gap.extent()
-    return gap.unit <= unit_of("float32") and (not widest or widest > _GROSS_SHARE * scale)
+    return gap.unit <= unit_of("float32") and widest > _GROSS_SHARE * scale
 
 
 def without_measured_rounding(differences: Differences, play: Callable[[Part], Play]) -> Differences:
@@ -130,28 +172,19 @@ def findings_of(differences: Differences, what: str, labels: tuple[str, str]) ->
 
 def nan_refusals(views: Mapping[Any, Outputs]) -> list[Finding]:
     """For each output that holds a NaN, with the share of its elements that are."""
-    values: dict[str, list[np.ndarray]] = {}
-    for view in views.values():
-        for name, value in view.items():
-            if (
-                isinstance(value, Array | float | list)
-                and (array := as_array(value))
-                and unit_of(array.dtype)
-            ):
-                values.setdefault(name, []).append(array.values.reshape(-1))
     advice = ("Leave that output out of the view, or draw options for which it is a number",)
-    nans = {name: np.isnan(np.concatenate(own)) for name, own in values.items()}
+    shares = {name: share_without_a_number(own) for name, own in _floats_by_output(views.values()).items()}
     return [
         Finding(
             Way.NAN,
             f"the {name}",
             "a number",
-            "NaN",
+            "NaN or infinite",
             name,
-            leak=float(own.mean()),
+            leak=share,
             refusal=True,
             detail=advice,
         )
-        for name, own in nans.items()
-        if own.any()
+        for name, share in shares.items()
+        if share
     ]

@@ -69,7 +69,7 @@ def _differing_views(subject: PoolSubject, alone: dict[int, Play], together: Pla
     unsettled = {
         place: each for place, each in differences.items() if place.output not in trace.brief.settled
     }
-    return comparing.without_unseen_rounding(unsettled, tolerance)
+    return comparing.without_unseen_rounding(unsettled, tolerance, together.views.values())
 
 
 def _compare_with_each_alone(

@@ -130,7 +130,7 @@ def test_each_run_of_an_assert_is_a_step(write, check, old, new, code):
 @pytest.mark.parametrize(
     ("head", "why"),
     [
-        ("import sys; sys.path.append('new/deep'); import other", "came from .*new/deep/mine.py"),
+        ("import sys; sys.path.append('new/deep'); import other", "old used"),
         ("import sys; sys.path.append('elsewhere')", "the gate imported no file of old"),
     ],
     ids=["the subject's", "a third copy"],

@@ -29,12 +29,16 @@ def runs(command):
 
 
 OWN = {
-    "a module beside the gate": Layout("from loss import value"),
+    "a module of its package": Layout("from training.loss import value"),
     "data in the current folder": Layout("from util import value", "config.json", "{}"),
     "a program's data": Layout(runs("['cat', 'config.json']"), "config.json", "{}"),
     "a module of another Python": Layout(runs("[sys.executable, '-Sm', 'tool']"), "src/tool.py", "print({})"),
 }
 BORROWED = {
+    "a module beside the gate": Layout("from loss import value"),
+    "a Python with today's path": Layout(
+        runs("[sys.executable, '-Sm', 'tool'], env={'PYTHONPATH': HERE}"), "training/tool.py", "print({})"
+    ),
     "a script": Layout("value = runpy.run_path(str(HERE / 'loss.py'))['value']"),
     "a script, with the error caught": Layout(
         "def value():\n    try: return runpy.run_path(str(HERE / 'loss.py'))['value']()\n"
@@ -82,9 +86,9 @@ def test_a_base_that_reaches_for_todays_file_excuses_nothing(project, bystander,
     )
 
 
-@pytest.mark.parametrize("name", ["a module beside the gate", "data in the current folder"])
-def test_a_file_that_the_base_lacks_is_not_filled_in(project, bystander, name):
-    project(OWN[name], None, 2)
+@pytest.mark.parametrize("layout", [BORROWED["a module beside the gate"], OWN["data in the current folder"]])
+def test_a_file_that_the_base_lacks_excuses_nothing(project, bystander, layout):
+    project(layout, None, 2)
     assert "counts as new" in bystander("check", *GATE, "--base", ".@HEAD~", expect=1)
 
 
@@ -97,12 +101,12 @@ def test_control_diff_and_bisect_run_each_sides_own_files(project, bystander):
 
 
 def test_control_diff_and_bisect_give_no_verdict_on_a_borrowed_file(project, bystander):
-    project(BORROWED["a script"], 1, 2).git("worktree", "add", "--quiet", "../old", "HEAD~")
+    project(BORROWED["a script"], 2, 1).git("worktree", "add", "--quiet", "../old", "HEAD~")
     for command in ("control --old ../old --new .", "diff ../old .", "bisect ../old . --law one"):
-        assert "training/loss.py, and not from ../old" in bystander(*command.split(), *GATE, expect=2)
+        assert "training/loss.py from another copy" in bystander(*command.split(), *GATE, expect=2)
 
 
-@pytest.mark.parametrize("layout", [OWN["a module beside the gate"], BORROWED["a script"]])
+@pytest.mark.parametrize("layout", [BORROWED["a module beside the gate"], BORROWED["a script"]])
 def test_a_fault_in_an_unchanged_file_is_still_inherited(project, bystander, layout):
     project(layout, 2, 2)
     assert "inherited" in bystander("check", *GATE, "--base", ".@HEAD~", expect=0)
@@ -121,4 +125,27 @@ def test_revisions_share_ignored_data_and_no_ignored_code(project, bystander):
     bystander("check", ".@HEAD", *GATE, expect=0)
     gate = f"{HEAD}from output.made import value{LAW}"
     repository.write({"output/made.py": "def value(): return 1", "training/gate.py": gate})
-    assert "output/made.py, and not from .@HEAD" in bystander("check", ".@HEAD", *GATE, expect=2)
+    assert "output/made.py from another copy" in bystander("check", ".@HEAD", *GATE, expect=0)
+
+
+def test_what_this_run_wrote_into_an_ignored_folder_excuses_nothing(project, bystander):
+    cached = """import pathlib
+def value():
+    file = pathlib.Path("cache/value")
+    if not file.exists():
+        file.write_text("{}")
+    return int(file.read_text())"""
+    repository = project(Layout("from cached import value", "cached.py", cached), 1, 2)
+    repository.write({".gitignore": "cache", "cache/other": ""})
+    assert "cache/value from another copy" in bystander("check", *GATE, "--base", ".@HEAD~", expect=1)
+
+
+def test_a_helper_beside_the_gate_is_todays_on_both_sides(project, bystander):
+    """So a fix may bring its helper along, and a change to the helper alone proves nothing."""
+    helper = "import util\ndef value(): return util.value() - {}"
+    repository = project(Layout("from helpers import value", "config.json", "{}"), 2)
+    repository.commit({"config.json": "1", "training/helpers.py": helper.format(0)})
+    assert "1 fixed" in bystander("control", *GATE, "--old", ".@HEAD~", "--new", ".", expect=0)
+    repository.commit({"training/helpers.py": helper.format(1)})
+    repository.commit({"training/helpers.py": helper.format(0)})
+    assert "1 held" in bystander("control", *GATE, "--old", ".@HEAD~", "--new", ".", expect=2)

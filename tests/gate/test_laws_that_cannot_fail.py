@@ -7,18 +7,28 @@ import pytest
 from tests.searching import Searcher, statuses
 
 HEAD = """\
-import numpy, pytest, threading, unittest
+import functools, multiprocessing, numpy, pytest, threading, unittest
 from hypothesis import assume, strategies as st
 from bystander.harness import Gate, Unsupported
 from bystander.properties import Violation
 import helpers, subject
 gate = Gate()
+close = functools.partial(numpy.testing.assert_allclose, rtol=1e-6)
+def expected(n): return n + n
+def mismatch(n): raise RuntimeError(n)
+def in_a_rank(n): assert n >= 0
 """
 SUBJECT = """
 def double(number):
     if number < 0:
         raise ValueError("a negative number")
     return 2 * number
+def load_checkpoint(number):
+    if number < 0:
+        raise OSError
+def check_invariants():
+    if double(1) != 2:
+        raise RuntimeError
 def self_test():
     if double(1) != 2:
         raise AssertionError
@@ -30,6 +40,10 @@ CANNOT_FAIL = {
     "return subject.double(n) == n, 'it differs'": "returned a truth value",
     "subject.double(n) == n": NO_CHECK,
     "numpy.allclose(subject.double(n), n)": NO_CHECK,
+    "numpy.allclose(subject.double(n), expected(n))": NO_CHECK,
+    "subject.load_checkpoint(n) == n": NO_CHECK,
+    "same = [each == n for each in [1]]\nassert same": "only that there are comparisons",
+    "assert (numpy.ones(1) == n).all": "asserts the method all",
     "for each in []:\n    assert each": NO_CHECK,
     "if n < 0:\n    assert subject.double(n) == n": NO_CHECK,
     "return subject.double(n)\nassert False": NO_CHECK,
@@ -47,6 +61,11 @@ CAN_FAIL = [
     "try:\n    subject.double(-1)\nexcept ValueError:\n    return\nraise AssertionError",
     "helpers.same(subject.double(n), n + n)",
     "subject.self_test()",
+    "subject.check_invariants()",
+    "close(subject.double(n), n + n)",
+    "if subject.double(n) == n + n:\n    return\nraise AssertionError",
+    "if subject.double(n) != n + n:\n    mismatch(n)",
+    "with multiprocessing.get_context('fork').Pool(1) as pool:\n    pool.map(in_a_rank, [n])",
     "def inner():\n    assert n >= 0\n(thread := threading.Thread(target=inner)).start()\nthread.join()",
 ]
 BODIES = [*CANNOT_FAIL, *CAN_FAIL]

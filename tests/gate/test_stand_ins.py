@@ -129,7 +129,6 @@ def test_a_stand_in_gives_a_law_no_value(run, core):
     [
         "frozenset(absent.IDS)",
         "{absent.IDS}",
-        "1 if absent.IDS else 2",
         "Counter(absent.IDS)",
         "absent.IDS == 1",
     ],
@@ -199,3 +198,26 @@ def test_a_lazy_package_runs_only_what_supplies_a_name(run, named):
     init = "from .common import *\nfrom .special import *\nfrom .core import work\nopen('ran', 'w')"
     core = "from project import ZERO\ndef work(n): return n + ZERO + __import__('os').path.exists('ran')"
     run(core, named=named, init=init, common="ZERO = 0", special="LAST = 1", expect=0)
+
+
+def test_what_a_loading_module_was_told_by_a_stand_in_is_in_the_report(write, report):
+    core = """
+    import absent
+    FAST, NAMES = bool(absent.has_kernels()), {absent.Mode.TRAIN: "train"}
+    class Config(absent.Model): pass
+    CONFIG = Config(scale=2)
+    @absent.memoize
+    def work(n): return n
+    """
+    gate = """
+    with stand_ins():
+        import core
+    @gate.law("my.law", {})
+    def law(): assert core.work(1) == 1
+    """
+    write(core=core, gate=gate)
+    assert report("check", "--gate", "gate.py", expect=0)["subjects"][0]["assumed"] == [
+        "@absent.memoize changes nothing",
+        "absent.Model ignores its arguments",
+        "absent.has_kernels() is false",
+    ]

@@ -59,6 +59,7 @@ def test_a_leak_in_a_metric_hides_no_leak_in_the_loss(report, pair):
     [
         (leaking(0.5), 1),
         (leaking(0.02), 1),
+        ("x.masked_fill(~mask, -torch.inf).mean()", 1),
         (leaking(0.002), 0),
         (f"1000 * {leaking(0.001)}", 0),
         (f"{leaking(0.001)} / 1000", 0),

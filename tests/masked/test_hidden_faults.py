@@ -15,6 +15,13 @@ def test_a_banned_logit_hides_no_other_element(search):
     assert "element 0" not in result.failure.what
 
 
+@pytest.mark.parametrize(
+    "target", ["a rate at the range's end", "a rate of zeros", "only in float32", "5% in *"]
+)
+def test_a_fault_does_not_pass_for_rounding(search, target):
+    assert statuses(search(target, "padding-inert", shrink=False)) == ["broken"]
+
+
 @pytest.mark.parametrize("profile", ["quick", "ci"])
 @pytest.mark.parametrize(
     "faults", ["first block's mask, *", "full block, *", "relative lengths", "many rows"]
@@ -51,7 +58,12 @@ def test_the_search_goes_on_for_the_outputs_that_have_not_broken(search):
 
 @pytest.mark.parametrize(
     ("target", "way"),
-    [("stacked", "exception"), ("NaN for unequal rows", "nan"), ("loses a row", "shape")],
+    [
+        ("stacked", "exception"),
+        ("NaN for unequal rows", "nan"),
+        ("infinite with padding", "nan"),
+        ("loses a row", "shape"),
+    ],
 )
 def test_what_only_padding_or_company_brings_is_a_finding(search, target, way):
     (result,) = search(target, "row-order-free")
@@ -72,7 +84,11 @@ def test_rows_that_are_refused_however_they_are_laid_out_are_counted(search):
 
 @pytest.mark.parametrize(
     ("target", "cause"),
-    [("refuses most", "raised ValueError: one row at a time"), ("mostly NaN", "the result was all NaN")],
+    [
+        ("refuses most", "raised ValueError: one row at a time"),
+        ("mostly NaN", "the result was all NaN"),
+        ("always infinite", "all NaN or infinite"),
+    ],
 )
 def test_a_law_that_compared_under_half_of_its_cases_has_not_held(search, target, cause):
     (result,) = search(target, "padding-inert")

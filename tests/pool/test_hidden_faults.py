@@ -56,6 +56,19 @@ def through_layers(self, members):
 class Layers(Base):
     step = through_layers
 
+class LayersAsLists(Base):
+    def step(self, members): return [view.tolist() for view in through_layers(self, members)]
+
+class OneLogitInNumpy(Base):
+    weights = torch.arange(4096.0).sin().view(64, 64).numpy()
+    def step(self, members):
+        inputs = [torch.arange(64.0).add(each.steps + each.options["prompt"]).cos() for each in members]
+        return list((torch.stack(inputs).numpy() @ self.weights)[:, 0])
+
+class FivePercentInBfloat16(Base):
+    def view(self, member, company):
+        return torch.arange(1, 9).bfloat16().sin() * (0.95 if company > 1 else 1)
+
 class LayersBitwise(Base):
     step, bitwise = through_layers, True
 
@@ -79,7 +92,8 @@ def search(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "pool", ["Seventeen", "SixtyFive", "CacheInAModule", "CacheInAClass", "LayersThatLeak"]
+    "pool",
+    ["Seventeen", "SixtyFive", "CacheInAModule", "CacheInAClass", "LayersThatLeak", "FivePercentInBfloat16"],
 )
 def test_a_hidden_fault_is_found_and_fits_a_screen(search, pool):
     (result,) = search(pool, "member-alone", shrink=False, profile="quick")
@@ -88,7 +102,7 @@ def test_a_hidden_fault_is_found_and_fits_a_screen(search, pool):
     assert len(lines) <= 40
 
 
-@pytest.mark.parametrize("pool", ["SoundCache", "Layers"])
+@pytest.mark.parametrize("pool", ["SoundCache", "Layers", "LayersAsLists", "OneLogitInNumpy"])
 def test_a_sound_cache_and_rounding_raise_no_alarm(search, pool):
     assert statuses(search(pool, "member-alone", profile="quick")) == ["held"]
 

@@ -75,7 +75,8 @@ class Prober:
             errors = [result.note for result in report.results if result.status == "error"]
             raise CannotRun(f"{self.selection.laws[0]} cannot run on {name}: {[*errors, *report.not_run][0]}")
         self.cases += dict.fromkeys(each.case for each in broken.counterexamples) if broken else []
-        self.on_probe(name, "broken" if broken else "held")
+        doubts = (f"warning: {doubt}" for doubt in report.subjects[0].doubts())
+        self.on_probe(name, "; ".join(["broken" if broken else "held", *doubts]))
         return broken
 
 

@@ -134,6 +134,7 @@ def check(
         own = [result for result in results if result.subject == each.subject.name]
         each.learn(own)
         mark_known(entries[each.subject.name], own)
+        report.warnings += each.doubts()
         report.warnings += _no_longer_declared(old, each, selection) if old else []
         if all(result.status == "unsupported" for result in own):
             report.not_run.append(f"no law ran on {each.subject.name}")

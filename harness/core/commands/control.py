@@ -176,4 +176,7 @@ def control(
         found.not_run += examined.not_imported() if any(result.ran for result in results) else []
         save_cases(results, cases)
     found.comparisons = _shown(pairs)
+    # Sides that differ prove something, whatever files they shared. Sides that agree may not.
+    differ = any(pair.verdict in ("fixed", "regressed") for pair in pairs)
+    (found.warnings if differ else found.not_run).extend([*found.old.doubts(), *found.new.doubts()])
     return found

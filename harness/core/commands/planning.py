@@ -35,6 +35,9 @@ class Examined:
             return []
         return [f"the gate imported no file of {self.subject.name}, so that was not checked"]
 
+    def doubts(self) -> list[str]:
+        return [*filter(None, [self.footprint.doubt(self.subject)])]
+
     def side_for(self, declared: Declared, backend: str) -> Side | None:
         """Where this subject runs another's law: on the backend of that name, or else on its first."""
         for own in (*self.contents.laws, *self.contents.snapshots):

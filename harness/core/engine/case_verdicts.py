@@ -49,7 +49,10 @@ class LawJudge:
             if missing := self.base.opened.missing_features:
                 raise Unsupported(f"needs the feature {', '.join(sorted(missing))}")
             theirs = check(self.base, outcome.case)
-            self._base_was_imported = self._base_was_imported or bool(self.base.footprint().files)
+            footprint = self.base.footprint()
+            self._base_was_imported |= bool(footprint.files)
+            if theirs.findings and (doubt := footprint.doubt(self._job.base.subject)):
+                raise CannotRun(doubt)
             if not self._base_was_imported:
                 raise CannotRun(f"the gate imported no file of {self._job.base.subject.name}")
         except (CannotRun, Unsupported, Unavailable) as error:

@@ -73,8 +73,20 @@ class Footprint:
     packages: set[str] = field(default_factory=set)
     """Installed packages that the subject imported where it would otherwise have had a stand-in."""
     assumed: set[str] = field(default_factory=set)
-    """The answers that stand-ins gave about what is installed."""
+    """What stand-ins answered or did in the place of the real thing."""
     skipped_inits: set[str] = field(default_factory=set)
+    borrowed: set[str] = field(default_factory=set)
+    """Files of another copy of the project. They may be the gate's own, or may be the code under test."""
+
+    def doubt(self, subject: Subject) -> str | None:
+        """Why two subjects that agree may only have run the same code."""
+        if not self.borrowed:
+            return None
+        return (
+            f"{subject.name} used {', '.join(sorted(self.borrowed))} from another copy of the project. "
+            "Reach the subject's files by their package, or by a path from the current folder. "
+            "Keep the gate and its own files in a folder named tests, or outside the project"
+        )
 
     def update(self, other: "Footprint") -> None:
         self.files |= other.files
@@ -82,6 +94,7 @@ class Footprint:
         self.packages |= other.packages
         self.assumed |= other.assumed
         self.skipped_inits |= other.skipped_inits
+        self.borrowed |= other.borrowed
 
 
 @dataclass
@@ -187,6 +200,8 @@ class Result:
     large_examples: int = 0
     seconds: float = 0.0
     note: str | None = None
+    cut_short: bool = False
+    """The budget ended its search."""
     discarded: int = 0
     rewritten: int = 0
     left_out: dict[str, str] = field(default_factory=dict)

@@ -112,7 +112,7 @@ class Search:
     def _is_out_of_time(self, share: float = 1.0) -> bool:
         is_out = time.monotonic() - self._started > share * self._job.budget_seconds
         if is_out:
-            self._result.note = "--budget cut its search short"
+            self._result.cut_short, self._result.note = True, "--budget cut its search short"
         return is_out
 
     def _try_drawn_cases(self) -> None:

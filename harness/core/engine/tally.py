@@ -13,7 +13,7 @@ def _why_unanswered(outcome: Outcome) -> str | None:
         if refusal.way is Way.EXCEPTION:
             return f"the subject raised {refusal.actual}. {refusal.detail[0]}"
         if refusal.leak == 1:
-            return f"{refusal.what} was all NaN. {refusal.detail[0]}"
+            return f"{refusal.what} was all NaN or infinite. {refusal.detail[0]}"
     is_left_out = outcome.discarded or f"not compared: {outcome.hollow}" in outcome.marks
     return outcome.hollow if is_left_out else None
 

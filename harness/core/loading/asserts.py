@@ -1,6 +1,7 @@
 """Compiles a gate so that each `assert` keeps the values that it compared."""
 
 import ast
+import inspect
 from collections import Counter
 from dataclasses import dataclass, field
 from types import CodeType, GeneratorType
@@ -58,6 +59,10 @@ class Assertion:
             raise CannotRun(
                 f"this asserts a {type(value).__name__}, which is always true. Put all() round it"
             )
+        if type(value) is list and value and all(type(item).__name__ == "bool" for item in value):
+            raise CannotRun("this asserts only that there are comparisons. Put all() round them")
+        if inspect.isroutine(value) and value.__name__ in ("all", "any"):
+            raise CannotRun(f"this asserts the method {value.__name__}, which is always true. Call it")
         return value
 
     def failed(self, message: object) -> "Assertion":

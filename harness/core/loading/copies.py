@@ -14,10 +14,9 @@ _METADATA_SUFFIXES = (".dist-info", ".egg-info")
 
 
 def _tests_around(gate: Path, roots: list[Path]) -> list[Path]:
-    """The gate's folder, if it lies among a copy's tests. Any other may hold the code under test too."""
-    inside = (gate.parent.relative_to(root) for root in roots if gate.parent.is_relative_to(root))
-    place = min(inside, key=lambda place: len(place.parts), default=Path())
-    return [gate.parent] if _TEST_FOLDERS & set(place.parts) else []
+    """The folders of tests that hold the gate. Any other folder may hold the code under test too."""
+    inside = (folder for folder in gate.parents if any(root in folder.parents for root in roots))
+    return [folder for folder in inside if folder.name in _TEST_FOLDERS]
 
 
 class Copies:

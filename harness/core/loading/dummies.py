@@ -41,7 +41,7 @@ class Usage:
     modules_loading: int = 0
     """A module that a law imports late may still decorate and subclass."""
     assumed: set[str] = field(default_factory=set)
-    """The answers that stand-ins gave about what is installed."""
+    """What stand-ins answered or did in the place of the real thing."""
 
     def touch(self, name: str) -> None:
         """For a use that gives another stand-in, which a module may make as it loads."""
@@ -71,6 +71,8 @@ def _base_class(name: str) -> type:
     class StandInBase:
         def __init__(self, *args: object, **kwargs: object) -> None:
             usage.touch(name)
+            if args or kwargs:
+                usage.assumed.add(f"{name} ignores its arguments")
 
         def __init_subclass__(cls, **kwargs: object) -> None:
             pass
@@ -124,21 +126,23 @@ class StandIn:
             and not kwargs
             and (inspect.isroutine(args[0]) or isinstance(args[0], type | property))
         ):
-            return args[0]  # As a decorator, it changes nothing.
+            usage.assumed.add(f"@{self.__name.removesuffix('()')} changes nothing")
+            return args[0]
         return StandIn(f"{self.__name}()", self.__given)
 
     def __mro_entries__(self, bases: object) -> tuple[type]:
         return (_base_class(self.__name),)
 
     def __bool__(self) -> bool:
-        """Only a probe such as `is_x_available()` has an answer: the optional back end stays off."""
-        if _PROBE.search(self.__name__):
+        """An optional back end stays off. While a law runs, only a probe such as `is_x_available` may ask."""
+        if not _PROBE.search(self.__name__):
+            usage.touch(self.__name)
+        if not _is_asked_by_a_library():
             usage.assumed.add(f"{self.__name} is false")
-        else:
-            usage.inspect(self.__name)
         return False
 
     def __instancecheck__(self, other: object) -> bool:
+        usage.assumed.add(f"nothing is a {self.__name}")
         return False
 
     __subclasscheck__ = __instancecheck__
@@ -156,7 +160,8 @@ class StandIn:
         return self is other
 
     def __hash__(self) -> int:
-        if not _CLASS_NAME.fullmatch(self.__name__):
+        """A class, or a member of one such as an enum's, may be a key."""
+        if not any(map(_CLASS_NAME.fullmatch, self.__name.split(".")[-2:])):
             usage.inspect(self.__name)
         return id(self)
 

@@ -5,14 +5,12 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from importlib.machinery import ModuleSpec, SourceFileLoader
-from pathlib import Path
 from types import CodeType
 
 from ....properties.trace import trace
 from ..errors import CannotRun
 from ..subjects import Subject
 from . import asserts, packages
-from .copies import Copies
 from .isolation import isolate
 
 
@@ -48,9 +46,9 @@ class SubjectFinder:
         """The gates, and the modules beside them that they import."""
         self.loader_for: Callable[[str, str], SourceLoader] = SourceLoader
         self.replacement_for: Callable[[str], ModuleSpec | None] = lambda name: None
-        copies, folders = Copies(subject), [Path(gate).parent for gate in subject.gates]
-        self.gate_folders = list(dict.fromkeys(map(str, [*map(copies.own_folder, folders), *folders])))
-        """The code under test may lie beside a gate, so the subject's own copy of that folder comes first."""
+        self.gate_folders = list(dict.fromkeys(os.path.dirname(gate) for gate in subject.gates))
+        self.borrowed: set[str] = set()
+        """Files of another copy of the project that were used, and that the subject does not have."""
         self._packages_seen: set[str] = set()
         self._not_the_subjects: set[str] = set()
         """Modules that were looked at once. Torch brings thousands, and each job asks again."""
@@ -131,5 +129,5 @@ def enter(subject: Subject) -> SubjectFinder:
     sys.meta_path[:] = [finder, *(other for other in sys.meta_path if other is not earlier)]  # pyright: ignore[reportCallIssue, reportArgumentType]
     sys.path[:0] = [*subject.roots, *finder.gate_folders]
     finder.forget_other_copies()
-    isolate(subject)
+    isolate(subject, finder.borrowed)
     return finder

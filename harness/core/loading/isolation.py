@@ -9,6 +9,7 @@ import os
 import shlex
 import sys
 import threading
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from importlib.util import source_from_cache
@@ -37,13 +38,13 @@ def _words(command: Any) -> Iterator[str]:
 
 
 class _Guard:
-    def __init__(self, subject: Subject, copies: Copies, users_folder: Path) -> None:
-        self._name = subject.name
-        self._copies = copies
+    def __init__(self, subject: Subject, copies: Copies, users_folder: Path, borrowed: set[str]) -> None:
+        self._name, self._copies, self._borrowed = subject.name, copies, borrowed
         self._users_folder = users_folder
         self._own_folder = copies.own_folder(users_folder)
-        self._cleared: set[str] = set()
-        """Files that were found harmless, and those that this process wrote itself."""
+        self._started = time.time()
+        self._seen: set[str] = set()
+        """Files that were looked at once, and those that this process wrote itself."""
         self._thread = threading.local()
 
     def __call__(self, event: str, arguments: tuple[Any, ...]) -> None:
@@ -51,74 +52,72 @@ class _Guard:
             return
         self._thread.is_checking = True  # Comparing two files opens them.
         try:
-            reason = self._start(event, arguments) if event in _STARTS else self._read(event, arguments)
+            (self._start if event in _STARTS else self._read)(event, arguments)
         finally:
             self._thread.is_checking = False
-        if reason:
-            objections.record(reason)
-            raise CannotRun(reason)
 
-    def _read(self, event: str, arguments: tuple[Any, ...]) -> str | None:
+    def _read(self, event: str, arguments: tuple[Any, ...]) -> None:
         given = arguments[_READS[event]]
         if not isinstance(given, str | bytes | os.PathLike):
-            return None
+            return
         file = os.path.abspath(os.fsdecode(given))
         if event == "open" and arguments[2] & os.O_TRUNC:
-            self._cleared.add(file)
-        if file in self._cleared:
-            return None
+            self._seen.add(file)
         with suppress(ValueError):  # It is no bytecode.
             file = source_from_cache(file) if file.endswith(".pyc") else file
-        if not os.path.exists(file):
-            is_created = event == "open" and arguments[2] & os.O_CREAT
-            return None if is_created or os.path.isabs(given) else self._left_behind(Path(file))
-        path = Path(file).resolve()
-        if path.is_file() and self._copies.is_foreign(path) and not self._has_the_same(path):
-            return (
-                f"a file came from {path}, and not from {self._name}, which does not have the same. "
-                "Reach the subject's files by import, or by a path from the current folder. "
-                "Keep the gate's own files with it in a folder named tests, or outside the project"
-            )
-        self._cleared.add(file)
-        return None
+        if file in self._seen:
+            return
+        if os.path.exists(file):
+            self._seen.add(file)
+            path = Path(file).resolve()
+            if path.is_file() and self._copies.is_foreign(path) and not self._has_the_same(path):
+                self._borrowed.add(str(path))
+        elif not os.path.isabs(given) and not (event == "open" and arguments[2] & os.O_CREAT):
+            self._refuse_if_left_behind(Path(file))
+
+    def _is_shared_data(self, path: Path) -> bool:
+        """Of a git-ignored file. Code, a program or what this run wrote may come from today's source."""
+        is_program = path.is_file() and os.access(path, os.X_OK)
+        return not (is_code(path.name) or is_program or path.stat().st_mtime > self._started)
 
     def _has_the_same(self, path: Path) -> bool:
-        """A revision links to git-ignored data. Git-ignored code may have been built from today's source."""
+        """A revision links to git-ignored files."""
         return any(
-            not is_code(path.name) if own.samefile(path) else filecmp.cmp(own, path, shallow=False)
+            self._is_shared_data(path) if own.samefile(path) else filecmp.cmp(own, path, shallow=False)
             for own in filter(os.path.isfile, self._copies.counterparts(path))
         )
 
-    def _left_behind(self, missing: Path) -> str | None:
+    def _refuse_if_left_behind(self, missing: Path) -> None:
         """The gate may have named the file, so a subject that fails for the lack of it is not at fault."""
         if not missing.is_relative_to(self._own_folder):
-            return None
+            return
         place = missing.relative_to(self._own_folder)
-        if not (self._users_folder / place).is_file():
-            return None
-        return (
-            f"{self._name} has no file {place}, and may not read the one in {self._users_folder}. "
-            "Keep the gate's own files with it in a folder named tests, and find them from __file__"
-        )
+        if (self._users_folder / place).is_file():
+            reason = (
+                f"{self._name} has no file {place}, and runs in its own copy of {self._users_folder}. "
+                "If the file is the gate's, find it from the gate's __file__"
+            )
+            objections.record(reason)
+            raise CannotRun(reason)
 
-    def _start(self, event: str, arguments: tuple[Any, ...]) -> str | None:
-        """What another program reads is not seen, so even a file that is the same may not be handed to it."""
-        folder = os.fsdecode(arguments[2] or ".") if event == "subprocess.Popen" else "."
-        for word in (".", *_words(arguments[_STARTS[event]])):
-            named = os.path.abspath(os.path.join(folder, word))
-            if not os.path.exists(named) or not self._copies.is_foreign(path := Path(named).resolve()):
-                continue
-            is_linked_data = path != Path(named) and not is_code(path.name)
-            if not is_linked_data:
-                return (
-                    f"a program was started on {path}, which is not part of {self._name}. "
-                    "Reach the subject's files by a path from the current folder"
-                )
-        return None
+    def _start(self, event: str, arguments: tuple[Any, ...]) -> None:
+        """What another program reads is not seen, so even a file that is the same counts."""
+        folder, words = ".", [".", *_words(arguments[_STARTS[event]])]
+        if event == "subprocess.Popen":
+            folder = os.fsdecode(arguments[2] or ".")
+            words += filter(None, os.fsdecode((arguments[3] or {}).get("PYTHONPATH", "")).split(os.pathsep))
+        for word in words:
+            named = Path(os.path.abspath(os.path.join(folder, word)))
+            if os.path.exists(named) and self._copies.is_foreign(path := named.resolve()):
+                is_linked_data = path != named and self._is_shared_data(path)
+                self._borrowed.update(() if is_linked_data else [str(path)])
 
 
-def isolate(subject: Subject) -> None:
-    """For the rest of this process's life. Call it in the folder in which the user ran the command."""
+def isolate(subject: Subject, borrowed: set[str]) -> None:
+    """For the rest of this process's life. Call it in the folder in which the user ran the command.
+
+    Each file of another copy that is used all the same is added to `borrowed`.
+    """
     if not subject.foreign_roots or not subject.roots:
         return
     copies, users_folder = Copies(subject), Path.cwd()
@@ -128,4 +127,4 @@ def isolate(subject: Subject) -> None:
     inherited = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     folders = (str(copies.own_folder((users_folder / folder).resolve())) for folder in inherited)
     os.environ["PYTHONPATH"] = os.pathsep.join([*subject.roots, *folders])
-    sys.addaudithook(_Guard(subject, copies, users_folder))
+    sys.addaudithook(_Guard(subject, copies, users_folder, borrowed))

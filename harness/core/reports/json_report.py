@@ -42,6 +42,7 @@ def _subject(examined: Examined) -> dict[str, Any]:
         "environment": environment and {"packages": environment.packages, "unmet": environment.unmet},
         "assumed": sorted(examined.footprint.assumed),
         "skipped_inits": sorted(examined.footprint.skipped_inits),
+        "borrowed": sorted(examined.footprint.borrowed),
         "notes": examined.contents.notes,
         "reloading_notice": examined.contents.reloading_notice,
     }

@@ -227,3 +227,25 @@ def attention_in_bfloat16(x, mask):
 def attention_with_a_banned_logit(x, mask):
     scores = (x.float() @ x.float().mT).masked_fill(~mask[:, None, :], -1e9)
     return (scores.softmax(-1) @ x.float()).index_fill(-1, torch.tensor([0]), -1e9)
+
+
+with torch.random.fork_rng():
+    torch.manual_seed(0)
+    TABLE, HEAD, RECURRENT = torch.nn.Embedding(50, 64), torch.nn.Linear(64, 200), torch.nn.LSTM(64, 64)
+IDS = {"ids": PerToken(0, 49, dtype=int)}
+
+
+@gate.masked(IDS, output="token", also="row-alone")
+def logits_of_token_ids(ids, mask):
+    return HEAD(TABLE(ids))
+
+
+@gate.masked(IDS, output="token", also="row-alone")
+def recurrent_layer_on_token_ids(ids, mask):
+    return RECURRENT(TABLE(ids).transpose(0, 1))[0].transpose(0, 1)
+
+
+@gate.masked(X, output="row", skip="idle-row-inert")
+def centred_length_penalty(x, mask):
+    rewards = -0.01 * mask.sum(1).float()
+    return rewards - rewards.mean()

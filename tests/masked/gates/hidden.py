@@ -114,3 +114,15 @@ declare("refuses most", few_rows_only(discard=False))
 declare("assumes most away", few_rows_only(discard=True))
 declare("mostly NaN", lambda x, mask: x[mask].sum() * (1 if len(x) == 1 else torch.nan))
 declare("wide", lambda x, mask: x.sum(1), {"x": PerToken(shape=(300,))}, "row", min_tokens=200)
+declare("always infinite", lambda x, mask: (x[mask] * 0).log().sum())
+declare("infinite with padding", lambda x, mask: x.masked_fill(~mask, -torch.inf).mean())
+
+declare("a rate at the range's end", lambda x, mask: ((x >= 1) & mask).float().mean(), {"x": PerToken(0, 1)})
+declare("a rate of zeros", lambda x, mask: ((x == 0) & mask).float().mean())
+declare("only in float32", lambda x, mask: x.sum() if x.dtype == torch.float32 else x[mask].sum())
+declare(
+    "5% in bfloat16",
+    lambda x, mask: x * torch.where(mask.all(1, keepdim=True), 1, 0.95).to(x.dtype),
+    {"x": PerToken(1, 2, dtype=torch.bfloat16)},
+    "token",
+)

@@ -68,15 +68,11 @@ class LoadedGates:
 
     def footprint(self) -> Footprint:
         files = {path: _digest(path) for path in sorted(self.finder.loaded_files()) if os.path.isfile(path)}
+        found = Footprint(files, borrowed=set(self.finder.borrowed))
         if used := stand_ins.in_use.get(self.finder):
-            return Footprint(
-                files,
-                used.stood_in_for(),
-                used.installed_packages(),
-                set(usage.assumed),
-                used.inits.skipped(),
-            )
-        return Footprint(files)
+            found.stand_ins, found.packages = used.stood_in_for(), used.installed_packages()
+            found.assumed, found.skipped_inits = set(usage.assumed), used.inits.skipped()
+        return found
 
     def contents(self) -> Contents:
         targets = self._all.targets
