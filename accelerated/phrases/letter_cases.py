@@ -5,6 +5,7 @@ In a list of capitals alone, `US` may as well be `us`.
 """
 
 import re
+import unicodedata
 
 _MAX_INITIALS = 3  # `WHO` is no `Who`, but `NIKE` is `Nike` and `NATO` is also written `Nato`.
 _SMALL_WORDS = frozenset(
@@ -15,16 +16,18 @@ _SMALL_WORDS = frozenset(
     )
 )
 _PART = re.compile(r"[^ /&-]+")
+_DOTTED_INITIALS = re.compile(r"(?<![\w.])(?:[A-Z]\.){2,}+(?!\w)")
 
 
 def lower_case(text: str, capitals_count: bool) -> str:
-    return " ".join(word if capitals_count and word.isupper() else word.lower() for word in text.split(" "))
+    words = (word if capitals_count and word.isupper() else _lower(word) for word in text.split(" "))
+    return _composed(" ".join(words))
 
 
 def sentence_case(text: str, capitals_count: bool) -> str:
     """As at the start of a sentence. `iPhone` keeps its shape."""
-    first, space, rest = (text if capitals_count else text.lower()).partition(" ")
-    return (first.capitalize() if first.islower() else first) + space + rest
+    first, space, rest = (text if capitals_count else _lower(text)).partition(" ")
+    return _composed((first.capitalize() if first.islower() else first) + space + rest)
 
 
 def name_cases(text: str, capitals_count: bool) -> list[str]:
@@ -38,6 +41,11 @@ def name_cases(text: str, capitals_count: bool) -> list[str]:
     ]
 
 
+def without_periods(text: str) -> str:
+    """`FBI` for `F.B.I.`."""
+    return _DOTTED_INITIALS.sub(lambda found: found[0].replace(".", ""), text)
+
+
 def _as_name(text: str, keep_initials: bool, lower_small_words: bool) -> str:
     def recase(found: re.Match[str]) -> str:
         part = found[0]
@@ -49,7 +57,7 @@ def _as_name(text: str, keep_initials: bool, lower_small_words: bool) -> str:
             return part
         return _capitalized(part) if part.isupper() or part.islower() else part
 
-    return _PART.sub(recase, text)
+    return _composed(_PART.sub(recase, text))
 
 
 def _is_initials(part: str) -> bool:
@@ -59,6 +67,21 @@ def _is_initials(part: str) -> bool:
 
 def _capitalized(part: str) -> str:
     """`Lowe's`, `O'Brien`, `McDonald`, `J.K.`, `(Paris)`, `21st`."""
-    word = re.sub(r"^\W*\w", lambda found: found[0].title(), part.lower())
+    word = re.sub(r"^\W*\w", lambda found: found[0].title(), _lower(part))
     word = re.sub(r"^(\w'|Mc)(\w{3,})", lambda found: found[1] + found[2].capitalize(), word)
-    return re.sub(r"(?<=\.)\w(?=\.|$)", lambda found: found[0].upper(), word)
+    return re.sub(r"(?<=\.)\w\u0307?(?=\.|$)", lambda found: found[0].upper(), word)
+
+
+def _lower(text: str) -> str:
+    """In a word that has a dotted capital I, as Turkish does, the plain one is the capital of a dotless i."""
+
+    def lower(found: re.Match[str]) -> str:
+        word = found[0]
+        return (word.replace("I", "\N{LATIN SMALL LETTER DOTLESS I}") if "İ" in word else word).lower()
+
+    return _PART.sub(lower, text)
+
+
+def _composed(text: str) -> str:
+    """Python lowers `İ` to `i` and a combining dot. That brings the capital back, but nobody writes it."""
+    return unicodedata.normalize("NFC", text).replace("i\N{COMBINING DOT ABOVE}", "i")

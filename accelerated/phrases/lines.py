@@ -5,7 +5,7 @@ import re
 from .entries import Entry, LineError, filled_lines, is_number, shown
 
 _LAST_FIELD = re.compile(r"(.*)([:;\t])([^:;\t]*)")
-_TIME_OR_VERSE = re.compile(r"(?<![\w.,])\d++:\d++$")
+TIME_OR_VERSE = re.compile(r"(?<![\w.,])\d++:\d++$")
 _SPACED_TIME = re.compile(r"(?<![\w.,])\d\d? : \d\d$")
 
 
@@ -19,7 +19,7 @@ def _entry(number: int, line: str) -> Entry:
         if score and not is_number(score):
             raise _ambiguous(number, line, f"{shown(score.strip())} after the bar is not a number")
         return Entry(number, text, score, literal=not score)
-    if _TIME_OR_VERSE.search(line):
+    if TIME_OR_VERSE.search(line):
         return Entry(number, line)
 
     if last := _LAST_FIELD.fullmatch(line):

@@ -39,7 +39,8 @@ def read_phrases(
         format: read a list made for FunASR, Amazon Transcribe or sherpa-onnx instead.
 
     Raises `ValueError`, with the file and line, for anything malformed or ambiguous. Warns of a row that is
-    skipped, and of text that looks like a score, a quoted cell or another tool's format.
+    skipped, of text that looks like a score, a quoted cell or another tool's format, and of marks that nobody
+    speaks.
     """
     if format not in (None, *READERS):
         raise ValueError(f"format must be None or one of {list(READERS)}, got {format!r}")
@@ -60,7 +61,7 @@ def read_phrases(
         warnings.warn(f"{file} holds no phrases", stacklevel=2)
     if likely:
         warnings.warn(f"{file} {hint}", stacklevel=2)
-    for message in doubts_about(entries, tabs_explained=likely == "aws"):
+    for message in doubts_about(entries, likely):
         warnings.warn(f"{file}, {message}", stacklevel=2)
     return phrases
 

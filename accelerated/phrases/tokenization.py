@@ -8,12 +8,13 @@ from itertools import starmap
 from numbers import Real
 from typing import Any, NamedTuple
 
-from .letter_cases import lower_case, name_cases, sentence_case
+from .letter_cases import lower_case, name_cases, sentence_case, without_periods
 from .phrase import Phrase, normalize
 from .spellers import Speller, speller_for
 from .worth import Worth
 
 _Tokens = tuple[int, ...]
+_FOLLOWING_MARKS = (*",.?!;:)\"'", '",', '".', "),", ").")
 
 
 class TokenizedPhrases(NamedTuple):
@@ -109,11 +110,12 @@ def _forms(text: str, speller: Speller, capitals_count: bool) -> _Forms:
         return _Forms([])
     plain = text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")  # Editors curl it, and models do not.
     names = [plain, *name_cases(plain, capitals_count)]
-    others = [sentence_case(plain, capitals_count), lower_case(plain, capitals_count)]
+    others = [sentence_case(plain, capitals_count), lower_case(plain, capitals_count), without_periods(plain)]
 
     as_written = _placements(text, speller)
     # Many vocabularies hold one letter case only.
-    stand_ins = (_placements(case, speller) for case in (*names, plain.lower(), plain.upper()))
+    one_case = (lower_case(plain, capitals_count=False), plain.lower(), plain.upper())
+    stand_ins = (_placements(case, speller) for case in (*names, *one_case))
     main = as_written or next(filter(None, stand_ins), [])
     if not main:
         return _Forms([])
@@ -127,7 +129,26 @@ def _forms(text: str, speller: Speller, capitals_count: bool) -> _Forms:
 
     as_names = spelled(names)
     as_others = spelled(case for case in others if case not in names)
-    return _Forms(main, bool(as_written), (*as_names, *as_others), min(map(len, main + as_names)))
+    before_marks = [
+        _without_word_start(form, speller)
+        for case in dict.fromkeys([text, *names, *others])
+        for form in _joined_to_a_mark(case, speller)
+    ]
+    derived = (*as_names, *as_others, *filter(None, before_marks))
+    return _Forms(main, bool(as_written), derived, min(map(len, main + as_names)))
+
+
+def _joined_to_a_mark(text: str, speller: Speller) -> list[_Tokens]:
+    """The forms in which a last mark shares a token with the next: `D.C.,` ends in `.,` and not in `.`."""
+    if text[-1].isalnum():
+        return []
+    covered = _placements(text, speller)
+    alone = len(covered)
+    for mark in _FOLLOWING_MARKS:
+        for form in _placements(text + mark, speller):
+            if not any(form[: len(start)] == start for start in covered):
+                covered.append(form)
+    return covered[alone:]
 
 
 def _without_word_start(tokens: _Tokens, speller: Speller) -> _Tokens:

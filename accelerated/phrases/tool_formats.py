@@ -4,12 +4,14 @@ import re
 from collections.abc import Callable
 
 from .entries import COMMENT, Entry, LineError, filled_lines, is_number, shown
+from .lines import TIME_OR_VERSE
 from .tables import Header, Row, find_header, table_entries
 
 _FUNASR_MAX_WEIGHT = 100  # The top of the range that FunASR recommends.
 _WORD_START = "\N{LOWER ONE EIGHTH BLOCK}"
 _CJK = r"[\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff]"
 _PHONEME = re.compile(r"[AEIOU][A-Z][012]|[A-Z]{1,2}")  # A vowel carries its stress.
+_PLURAL_INITIALS = re.compile(r"(?<![^ -])((?:[^\W\d]\.)++)-s(?![^ -])")  # `A.B.C.-s`
 _SHERPA_SIGNS = re.compile(
     rf"{_WORD_START}"
     rf"|^{_CJK}( {_CJK}){{2,}}( :|$)"  # A character to a token.
@@ -22,6 +24,10 @@ def funasr_entries(content: str) -> list[Entry]:
     entries = []
     for number, line in filled_lines(content):
         text, weight = _split_weight(line)
+        if not weight:
+            _refuse_attached_score(
+                number, text, "'phrase 20', also after a number that is part of the phrase"
+            )
         doubts = ()
         if weight.isdecimal() and float(weight) > _FUNASR_MAX_WEIGHT:
             doubts = (f"a number over {_FUNASR_MAX_WEIGHT} is taken as the weight; if it is text, add one",)
@@ -34,6 +40,14 @@ def _split_weight(line: str) -> tuple[str, str]:
     return (fields[0], fields[1]) if len(fields) == 2 and is_number(fields[1]) else (line, "")
 
 
+def _refuse_attached_score(number: int, text: str, spelling: str) -> None:
+    """`Oslo:2` has no score in these formats, and as text it would boost nothing."""
+    before, _, last = text.rpartition(":")
+    if before[-1:].strip() and is_number(last) and not TIME_OR_VERSE.search(text):
+        doubt = f"in {shown(text)}, {shown(last.strip())} may be a score or part of the phrase"
+        raise LineError(number, f"{doubt}. Write a score as {spelling}")
+
+
 def aws_entries(content: str) -> list[Entry]:
     """An Amazon Transcribe table: `DisplayAs`, or else `Phrase`, in which a hyphen stands for a space."""
     header = find_header(content)
@@ -42,7 +56,8 @@ def aws_entries(content: str) -> list[Entry]:
     display_column = _aws_column(header, "displayas")
 
     def spell(phrase: str, row: Row) -> str:
-        return row.get(display_column) or phrase.replace("-", " ")
+        with_plurals = _PLURAL_INITIALS.sub(lambda found: found[1].replace(".", "") + "s", phrase)
+        return row.get(display_column) or with_plurals.replace("-", " ")
 
     return table_entries(content, header, spell)
 
@@ -68,12 +83,16 @@ def _sherpa_entry(number: int, line: str) -> Entry:
         raise LineError(number, f"expected {expected}, got {shown(line)}")
 
     text, doubts = _joined(tokens), ()
+    if ":" not in extras:
+        _refuse_attached_score(number, text, "'phrase :1.5', also after a number that is part of the phrase")
     if "@" in extras:
         original = extras["@"].replace("_", " ")  # It may hold no space.
         if _are_sounds(tokens, original):
             text = original
         elif original.casefold().replace(" ", "") != text.casefold().replace(" ", ""):
             doubts = ("the text after '@' differs from the phrase, and is dropped",)
+        elif is_in_pieces(text) or all(len(token) == 1 for token in tokens):
+            text = original
     return Entry(number, text, extras.get(":", ""), doubts)
 
 
@@ -89,7 +108,19 @@ def _are_sounds(tokens: list[str], original: str) -> bool:
     text = "".join(tokens)
     if re.search(_CJK, original):
         return text != text.upper() and not re.search(f"{_WORD_START}|{_CJK}", text)
-    return all(map(_PHONEME.fullmatch, tokens)) and not text.isalpha()
+    return _are_phonemes(tokens)
+
+
+def _are_phonemes(tokens: list[str]) -> bool:
+    return all(map(_PHONEME.fullmatch, tokens)) and not "".join(tokens).isalpha()
+
+
+def is_in_pieces(text: str) -> bool:
+    """Whether spaces part the letters or sounds of a word: `H E L L O`, `n ǐ h ǎo`, `HH AH0 L OW1`."""
+    pieces = text.split()
+    letters = sum(len(piece) == 1 and piece.isalpha() for piece in pieces)
+    # Two letters among words are ordinary: `am I a robot`.
+    return letters > 2 or (len(pieces) > 1 and _are_phonemes(pieces))
 
 
 READERS: dict[str, Callable[[str], list[Entry]]] = {

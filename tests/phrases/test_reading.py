@@ -71,6 +71,8 @@ def test_tables_as_spreadsheets_save_them(read, table):
         *["20,000", "Mission: Impossible", "Mission : Impossible", "#MeToo", "[laughter]", "text", "C++"],
         *["\u0645\u06cc\u200c\u0631\u0648\u0645", "29 ℃", "東京", '"Weird Al" Yankovic', "nan"],
         *["Boeing 737", "Web 2.0", "Dune (2021)", "Mambo #5", "COVID-19", "meet @ noon", "rock 'n' roll"],
+        *["AT&T", "Marks & Spencer", "C#", ".NET", "Yahoo!", "AC/DC", "Washington, D.C.", "$5", "401(k)"],
+        *["am I a robot", "vitamin A", "-5 degrees", "¿Qué tal?", "'s-Hertogenbosch", "3.5 mm jack"],
     ],
 )
 def test_text_stays_text(read, line):
@@ -235,6 +237,15 @@ def test_the_advice_for_a_table_with_no_header_keeps_every_row(read):
         *[(line, "a quoted cell") for line in ['"Smith, John"', '"Oslo",', "'Oslo'", '"Oslo",city']],
         *[(line, "a quoted cell") for line in ["\u201cOslo\u201d", 'city,"Oslo"']],
         ("Oslo\tcity", "two cells"),
+        *[(line, "nobody speaks") for line in ["zen tricks => Zentrix", "offline = op len, op lai", "a → b"]],
+        *[
+            (line, "nobody speaks")
+            for line in ["- Zentrix", "-Zentrix", "• Zentrix", "1. Zentrix", "**Oslo**"]
+        ],
+        *[(line, "nobody speaks") for line in ["Zentrix # ours", "Zentrix #ours", "Zentrix // ours", "a; b"]],
+        *[(line, "nobody speaks") for line in ["Zentrix (ours)", "Zentrix - ours", "Zentrix,", "NEW_YORK"]],
+        *[(line, "nobody speaks") for line in ["<b>Oslo</b>", "Zentrix \N{ROCKET}"]],
+        ("H E L L O", "single letters"),
     ],
 )
 def test_what_looks_like_more_than_text_is_kept_with_a_warning_that_a_bar_ends(read, line, doubt):
@@ -250,11 +261,29 @@ def test_what_looks_like_more_than_text_is_kept_with_a_warning_that_a_bar_ends(r
         ("a.csv", "phrase\nOslo|2"),
         ("a.csv", "phrase\nOslo;2"),
         ("a.txt", "Lima\nOslo :2 :3"),
+        ("a.csv", "phrase\nOslo:2.0"),
+        ("a.json", '[\n"Oslo: 2"]'),
     ],
 )
 def test_a_score_in_another_formats_spelling_gets_a_warning(read, name, content):
     with pytest.warns(UserWarning, match="line 2: a phrase holds what looks like a score"):
         assert read(name, content)[-1].text.startswith("Oslo")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "format"),
+    [
+        ("a.txt", "- Oslo :2\nLima  # ours", None),
+        ("a.csv", "phrase\n- Oslo\nLima  # ours", None),
+        ("a.json", '["- Oslo", "Lima  # ours"]', None),
+        ("a.txt", "Oslo: 20\n- Lima 20", "funasr"),
+        ("a.txt", "- OSLO\nLEE MA => LIMA", "sherpa"),
+    ],
+)
+def test_marks_that_nobody_speaks_give_one_warning_in_any_format(read, name, content, format):
+    with pytest.warns(UserWarning, match="marks that nobody speaks.* 1 more") as caught:
+        assert len(read(name, content, format=format)) == 2
+    assert len(caught) == 1
 
 
 def test_a_thousand_doubtful_rows_give_one_warning(read):

@@ -32,7 +32,9 @@ def byte_level(request):
     if request.param != "small":
         return pretrained(request.param)
     trained = tokenizers.ByteLevelBPETokenizer()
-    trained.train_from_iterator(["in London"], min_frequency=1, show_progress=False)
+    trained.train_from_iterator(
+        ["in London", 'a., a.? a." a.) a!, a++,'], min_frequency=1, show_progress=False
+    )
     return transformers.PreTrainedTokenizerFast(
         tokenizer_object=tokenizers.Tokenizer.from_str(trained.to_str())
     )
@@ -130,12 +132,29 @@ def test_a_list_in_capitals_does_not_favour_lower_case(byte_level):
         ("vitamin a", "Vitamin A"),
         ("émile zola", "Émile Zola"),
         ("NIKE", "Nike"),
+        ("İSTANBUL", "İstanbul"),
+        ("İZMİR LİMANI", "İzmir Liman\u0131"),
+        ("İSTANBUL AIRPORT", "İstanbul Airport"),
+        ("F.B.I. agent", "FBI agent"),
     ],
 )
 def test_the_ordinary_spelling_of_a_name_is_boosted(byte_level, written, ordinary, others):
     listed = Listed([written, *others], byte_level)
     assert listed.earns(ordinary) > 0.99
     assert listed.earns(" " + ordinary) > 0.99
+
+
+def test_a_dotted_capital_i_is_lowered_to_a_plain_i(byte_level):
+    assert Listed(["İstanbul"], byte_level).earns(" istanbul") > 0.99
+
+
+@pytest.mark.parametrize("score", [1, -2])
+@pytest.mark.parametrize("phrase", ["Washington D.C.", "Yahoo!", "C++", "London"])
+def test_a_phrase_earns_the_same_before_any_mark(byte_level, phrase, score):
+    listed = Listed({phrase: score}, byte_level)
+    usual = min(listed.earns(phrase), listed.earns(" " + phrase), key=abs)
+    for mark in [",", ".", "?", '"', ")", '",', "'s"]:
+        assert listed.earns(f" {phrase}{mark}") == pytest.approx(usual, rel=1e-4), mark
 
 
 def test_capitals_are_meant_in_a_list_that_has_lower_case(byte_level):

@@ -54,6 +54,11 @@ def test_each_format_is_read_on_request(read, format, content, expected, newline
         ("aws", 'DisplayAs,IPA,phrase\n"Smith, J",,Smith-J.\n,,a-b', [Phrase("Smith, J"), Phrase("a b")]),
         ("aws", "Phrase\tDisplayAs\nseven-three-seven\t737", [Phrase("737")]),
         ("sherpa", "HEY ROBOT #0.35 @HEY_ROBOT :2", [Phrase("HEY ROBOT", 2)]),
+        ("aws", "Phrase\nA.B.C.-s\nmy-C.D.-s-case", [Phrase("ABCs"), Phrase("my CDs case")]),
+        ("aws", "Phrase\nU.S.-senate\nA.B.C.", [Phrase("U.S. senate"), Phrase("A.B.C.")]),
+        ("funasr", "John 3:16\nBlade Runner:2049 2", [Phrase("John 3:16"), Phrase("Blade Runner:2049", 2)]),
+        ("sherpa", "AT 10:30\nBLADE RUNNER:2049 :2", [Phrase("AT 10:30"), Phrase("BLADE RUNNER:2049", 2)]),
+        ("sherpa", "H I B O T @HI_BOT\n▁ H I\nHI BOT @HIBOT", [*map(Phrase, ["HI BOT", "HI", "HI BOT"])]),
         ("sherpa", "# wake words\nC# :2.0 #0.6", [Phrase("C#", 2)]),
     ],
 )
@@ -111,6 +116,10 @@ def test_a_number_in_a_name_is_no_sign_of_a_format(read, content):
     [
         ("funasr", "Boeing 737", Phrase("Boeing", 737), "over 100 is taken as the weight"),
         ("funasr", "Zentrix :20", Phrase("Zentrix :20"), "looks like a score"),
+        *[
+            ("sherpa", line, Phrase(line), "single letters or sounds")
+            for line in ["H E L L O", "n ǐ h ǎo", "HH AH0 L OW1"]
+        ],
         ("sherpa", "HEY ROBOT @wake", Phrase("HEY ROBOT"), "after '@' differs"),
         ("sherpa", "CAFÉ NOIR @wake", Phrase("CAFÉ NOIR"), "after '@' differs"),
         ("sherpa", "R2 D2 @droid", Phrase("R2 D2"), "after '@' differs"),
@@ -129,6 +138,12 @@ def test_a_doubtful_line_in_a_named_format_gets_a_warning(read, format, line, ex
         ("funasr", "Oslo 2\nZentrix nan", "line 2: .* not finite"),
         ("aws", "Los-Angeles\nZentrix", "line 1: expected the header"),
         ("aws", AWS + "a\t\t\t\tb", "line 6: .* more cells"),
+        *[
+            (format, f"OK\n{line}", f"line 2: .* may be a score .* Write a score as '{spelling}'")
+            for format, spelling in [("funasr", "phrase 20"), ("sherpa", "phrase :1.5")]
+            for line in ["Ashgabat:2.0", "New York:2", "Boeing 737:2.5", "um:-1", "阿里巴巴:20"]
+        ],
+        ("sherpa", "▁HE Y:2.0 #0.3", "line 1: .* may be a score"),
         ("sherpa", "OK\nHEY :high", "line 2: .* not a number"),
         *[
             ("sherpa", f"OK\n{line}", "line 2: expected a phrase, then")
