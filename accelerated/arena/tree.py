@@ -13,7 +13,7 @@ from ..phrases.tokenization import tokenize_phrases
 from ..phrases.worth import Worth
 from .arguments import MAX_PHRASE_TOKENS, MAX_TREE_TOKENS, MAX_VOCAB_SIZE, finite_real, integer
 from .automaton import Automaton, Graph, pack
-from .records import TOKEN, EosRule
+from .records import TOKEN, WEIGHT, EosRule
 from .scoring import Weights, exact_weights, nemo_weights, spread_strengths
 from .trie import Trie, build_trie
 
@@ -148,6 +148,12 @@ class BoostingTree:
     def depth(self) -> int:
         """The length of the longest phrase. The last `depth` tokens of a text decide its state."""
         return self._depth
+
+    @property
+    def _strength(self) -> float:
+        """The highest score of a phrase, which its first token earns. 0 if no phrase is boosted."""
+        first_arcs = self._automaton.arcs.numpy()[: self._automaton.root_arc_count]
+        return float(first_arcs[:, WEIGHT].view(np.float32).max(initial=0))
 
     @property
     def num_states(self) -> int:

@@ -1,6 +1,7 @@
 """Phrase boosting in transformers' `generate`. The only module here that imports transformers."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from numbers import Real
 from typing import NamedTuple
@@ -15,6 +16,9 @@ except ImportError as error:
     raise ImportError(
         f"PhraseBoostingLogitsProcessor needs transformers: pip install 'bystander[transformers]' ({error})"
     ) from error
+
+# At 10, whisper-tiny writes a name over and over in clips where nobody said it. Half of that leaves a margin.
+_LOOPING_STRENGTH = 5
 
 
 class _Batch(NamedTuple):
@@ -53,6 +57,13 @@ class PhraseBoostingLogitsProcessor(LogitsProcessor):
             raise ValueError(f"num_beams must be a positive integer, got {num_beams!r}")
         self._alpha = float(alpha)
         self._num_beams = num_beams
+        strength = max((tree._strength for tree in self._trees if tree is not None), default=0)
+        if strength * self._alpha >= _LOOPING_STRENGTH:
+            warnings.warn(
+                f"a phrase has the score {strength:g} and alpha is {self._alpha:g}, so the model may write "
+                f"it over and over where nobody said it. Bring the product near 1: alpha={1 / strength:.2g}",
+                stacklevel=2,
+            )
         self._depth_tokens = max((tree.depth for tree in self._trees if tree is not None), default=0)
         # Keyed by device and width, which only a call reveals, and in which a draft model may differ.
         self._batches: dict[tuple[torch.device, int], _Batch] = {}

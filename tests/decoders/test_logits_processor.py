@@ -88,6 +88,7 @@ def test_generation_equals_the_oracles_and_an_unlisted_row_is_untouched(strategy
     assert with_lists != plain
 
 
+@pytest.mark.filterwarnings("ignore:a phrase has the score")
 def test_a_phrase_begun_in_a_padded_prompt_is_finished():
     output = generate(language_model(), PhraseBoostingLogitsProcessor(trees([[[2, 3, 4, 5]]])[0], alpha=20))
     assert output.sequences[0, :6].tolist() == [PAD, PAD, 2, 3, 4, 5]
@@ -196,3 +197,18 @@ def test_a_warm_call_never_waits_for_the_device():
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert torch.equal(boosted, expected)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("scoring", ["exact", "nemo"])
+def test_a_list_strong_enough_to_loop_gets_a_warning_with_the_alpha_that_ends_it(scoring):
+    def scored(*scores):
+        return BoostingTree.from_token_ids([[2, 3, 4], [2]], WIDTH, scores=scores, scoring=scoring)
+
+    with pytest.warns(UserWarning, match=r"the score 20 and alpha is 1, .* alpha=0\.05$"):
+        PhraseBoostingLogitsProcessor([scored(1, 1), None, scored(20, -3)])
+    with pytest.warns(UserWarning, match="the score 1 and alpha is 20, .* alpha=1$"):
+        PhraseBoostingLogitsProcessor(scored(1, 1), alpha=20)
+    PhraseBoostingLogitsProcessor(scored(20, 20), alpha=0.05)
+    PhraseBoostingLogitsProcessor(scored(2, 2), alpha=2)
+    PhraseBoostingLogitsProcessor([scored(-20, -20), BoostingTree.from_token_ids([], WIDTH), None])
