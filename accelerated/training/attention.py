@@ -9,6 +9,7 @@ import torch
 from torch.nn.attention.flex_attention import flex_attention
 from torch.nn.functional import scaled_dot_product_attention
 
+from .refusals import check_keywords
 from .tree import Tree
 
 # Both the name under which transformers finds `_attend`, and the keyword that carries a Pass down to it.
@@ -95,17 +96,10 @@ def _attend(
     name = type(layer).__name__
     if NAME not in kwargs:
         raise ValueError(f"{name} is not handed the model's keyword arguments, so it cannot be given a tree")
-    if (
-        attention_mask is not None
-        or kwargs.get("s_aux") is not None
-        or kwargs.get("position_bias") is not None
-    ):
-        raise ValueError(
-            f"{name} uses a mask, bias or sink of its own, which packed execution does not support"
-        )
+    this: Pass = kwargs.pop(NAME)
+    check_keywords(name, kwargs | {"attention_mask": attention_mask})
     if dropout:
         raise ValueError(f"{name} has attention dropout {dropout}: set it to 0, or call model.eval()")
-    this: Pass = kwargs[NAME]
     this.layers[layer] = sliding_window
     scale = query.shape[-1] ** -0.5 if scaling is None else scaling
     attend = _flex if this.flex else _dense

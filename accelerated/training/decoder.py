@@ -14,7 +14,14 @@ from .graphs import Forward, differentiable, tie
 from .head import Head
 from .lengths import Lengths
 from .outputs import Output, group_outputs, read_labels
-from .refusals import cannot_run, check_adapters, check_layers, check_output_layer, explaining_fullgraph
+from .refusals import (
+    cannot_run,
+    check_adapters,
+    check_layer_types,
+    check_layers,
+    check_output_layer,
+    explaining_fullgraph,
+)
 from .tree import Tree, upload
 from .wrappers import Wrapped, is_sharded
 
@@ -37,6 +44,7 @@ class Decoder:
         body = body if hasattr(body, "config") else self._model
         check_layers(self._name, self._model, body)
         self._config: Any = body.config
+        check_layer_types(self._name, self._config)
         layer = self._model.get_output_embeddings()
         self.shape = ModelShape(
             layer.in_features,

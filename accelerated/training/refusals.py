@@ -12,6 +12,21 @@ _ROW_ADAPTERS = {
     "LILY": "Lily averages its router over all tokens, which would mix requests",
     "SHADOW": "ShadowPEFT has attention of its own, which would mix requests",
 }
+# Tree attention does the work of the first two. `Lengths` keeps a row within one chunk of the third.
+_ATTENTION_TYPES = ("full_attention", "sliding_attention", "chunked_attention")
+# These say only what follows a layer's attention.
+_MLP_TYPES = ("dense", "sparse")
+# A model hands its own arguments on to attention. Each of these is spent by then, or picks what is returned.
+_HARMLESS_KEYWORDS = (
+    "position_ids",
+    "cache_position",
+    "use_cache",
+    "logits_to_keep",
+    "return_dict",
+    "output_attentions",
+    "output_hidden_states",
+    "output_router_logits",
+)
 
 
 def cannot_run(name: str, cause: str) -> ValueError:
@@ -28,6 +43,27 @@ def check_layers(name: str, model: Any, body: torch.nn.Module) -> None:
             name,
             "attn_temperature_tuning scales attention by a token's place in the pack, not by its position",
         )
+
+
+def check_layer_types(name: str, config: Any) -> None:
+    """A layer of another type may act as full attention on the trial's few tokens, and differ on long rows."""
+    for kind in (getattr(config, "layer_types", None) or [])[: config.num_hidden_layers]:
+        if kind not in (*_ATTENTION_TYPES, *_MLP_TYPES):
+            raise cannot_run(
+                name, f"its layer_types holds {kind!r}, and only {', '.join(_ATTENTION_TYPES)} are supported"
+            )
+
+
+def check_keywords(name: str, keywords: dict[str, Any]) -> None:
+    """keywords: what the attention layer `name` passed, and tree attention does not read."""
+    for keyword, value in keywords.items():
+        is_harmless = keyword in _HARMLESS_KEYWORDS or (keyword == "is_causal" and value is True)
+        if value is not None and not is_harmless:
+            raise cannot_run(
+                name,
+                f"it gives its attention {keyword!r}, which would be ignored. A mask, bias, sink or choice of "
+                "keys of the model's own is not supported",
+            )
 
 
 def check_attention(name: str, reached: list[Any], layer_count: int) -> None:

@@ -187,6 +187,52 @@ def test_models_that_packing_would_change_are_refused_even_in_bfloat16(kind, set
         PackedModel(make_model(kind, dtype=torch.bfloat16, **settings))
 
 
+def give_attention(model, **keywords):
+    model.model.layers[1].self_attn.register_forward_pre_hook(
+        lambda _layer, inputs, given: (inputs, given | keywords), with_kwargs=True
+    )
+
+
+@pytest.mark.parametrize("afterwards", [False, True])
+@pytest.mark.parametrize(
+    ("keyword", "value"),
+    [("block_indices", torch.zeros(1)), ("s_aux", torch.zeros(2)), ("novel", 0), ("is_causal", False)],
+)
+def test_an_attention_keyword_that_would_be_ignored_is_refused(keyword, value, afterwards, make_model):
+    model = make_model()
+    packed = PackedModel(model)
+    give_attention(model, **{keyword: value})
+    with pytest.raises(ValueError, match=f"LlamaAttention .* gives its attention '{keyword}'"):
+        run_packed(packed, rows(9)) if afterwards else PackedModel(model)
+
+
+def test_attention_keywords_that_change_nothing_are_welcome(make_model):
+    model = make_model()
+    give_attention(model, block_indices=None, is_causal=True, output_router_logits=True, return_dict=True)
+    assert_as_alone(model, PackedModel(model), rows(12, 9))
+
+
+def test_minimax_m3_is_right_with_full_attention_and_refused_with_its_indexer(make_model):
+    """The indexer keeps every key of a short row, so the trial cannot tell the two apart."""
+    pytest.importorskip("transformers.models.minimax_m3_vl")
+    sizes = {"num_local_experts": 2, "num_experts_per_tok": 1, "rotary_dim": 8, "index_head_dim": 16}
+    sizes |= {"dense_intermediate_size": 48, "shared_intermediate_size": 48}
+    model = make_model("minimax_m3_vl_text", layer_types=["full_attention"] * 2, **sizes)
+    assert_as_alone(model, PackedModel(model), rows(12, 9))
+    model = make_model("minimax_m3_vl_text", layer_types=["full_attention", "indexed_attention"], **sizes)
+    with pytest.raises(ValueError, match="its layer_types holds 'indexed_attention'"):
+        PackedModel(model)
+
+
+def test_an_unknown_layer_type_is_refused_if_a_layer_has_it(make_model):
+    model = make_model()
+    model.config.layer_types = ["full_attention", "full_attention", "window_attention"]
+    PackedModel(model)
+    model.config.layer_types.reverse()
+    with pytest.raises(ValueError, match="its layer_types holds 'window_attention'"):
+        PackedModel(model)
+
+
 def test_what_is_no_model_or_has_attention_dropout_is_refused(make_model):
     with pytest.raises(ValueError, match="expected a transformers causal LM"):
         PackedModel(torch.nn.Linear(2, 2))
