@@ -1,7 +1,7 @@
 """Tree attention, lent to a transformers model for packed calls only. Its other calls are untouched."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from typing import Any
 
@@ -9,7 +9,7 @@ import torch
 from torch.nn.attention.flex_attention import flex_attention
 from torch.nn.functional import scaled_dot_product_attention
 
-from .refusals import check_keywords
+from .refusals import check_default_scale, check_keywords
 from .tree import Tree
 
 # Both the name under which transformers finds `_attend`, and the keyword that carries a Pass down to it.
@@ -31,6 +31,7 @@ class Pass:
         self.flex = flex
         self.layers: dict[torch.nn.Module, int | None] = {}
         self.displaced: list[str] = []
+        self.dropped_by_root = False
 
 
 def register() -> None:
@@ -56,6 +57,16 @@ def selected(config: Any) -> Iterator[None]:
         yield
     finally:
         config._attn_implementation_internal = before
+
+
+def handed_to(body: torch.nn.Module, this: Pass) -> AbstractContextManager[Any]:
+    """Give the body the Pass if the root does not, as GPT-2's does not in transformers 5.0."""
+
+    def hand_over(_body: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        this.dropped_by_root |= NAME not in kwargs
+        return args, kwargs | {NAME: this}
+
+    return body.register_forward_pre_hook(torch.compiler.disable(hand_over), with_kwargs=True)
 
 
 def follow_recomputation(layer: torch.nn.Module) -> None:
@@ -100,6 +111,8 @@ def _attend(
     check_keywords(name, kwargs | {"attention_mask": attention_mask})
     if dropout:
         raise ValueError(f"{name} has attention dropout {dropout}: set it to 0, or call model.eval()")
+    if scaling is None:
+        check_default_scale(name, layer)
     this.layers[layer] = sliding_window
     scale = query.shape[-1] ** -0.5 if scaling is None else scaling
     attend = _flex if this.flex else _dense

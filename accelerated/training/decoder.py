@@ -43,6 +43,7 @@ class Decoder:
         # Where the output layer is called `decoder`, transformers takes that for the body.
         body = body if hasattr(body, "config") else self._model
         check_layers(self._name, self._model, body)
+        self._body = body
         self._config: Any = body.config
         check_layer_types(self._name, self._config)
         layer = self._model.get_output_embeddings()
@@ -133,7 +134,13 @@ class Decoder:
                 raise cannot_run(self._name, "its output layer is not given one state for each token")
             return at_output_layer(hidden)
 
-        with attention.selected(self._config), self._standing_in(counted), explaining_fullgraph(self._name):
+        with (
+            attention.selected(self._config),
+            # Only where it is needed, because the hook breaks a compiled model's graph.
+            attention.handed_to(self._body, this) if self._root_drops_keywords else nullcontext(),
+            self._standing_in(counted),
+            explaining_fullgraph(self._name),
+        ):
             result = root(
                 input_ids=upload(group.tokens[None], device),
                 position_ids=upload(group.positions[None], device),
@@ -175,6 +182,7 @@ class Decoder:
     def try_out(self) -> None:
         """Check that packing gives this model's own logits. Under fully_shard every rank must take part."""
         self.check_set_up()
+        self._root_drops_keywords = True  # until the trial shows otherwise
         # A forward of DistributedDataParallel would wait for the other ranks, and changes no logit.
         root = self.wrapped.root if self.wrapped.replicas is None else self.wrapped.replicas.module
         try:
@@ -200,6 +208,7 @@ class Decoder:
             return own_forward(hidden)
 
         own = self._call(root, replace(group, positions=position_ids), this, at_output_layer)[0]
+        self._root_drops_keywords = this.dropped_by_root
         packed = outputs[-1].logits
         assert packed is not None
         return trial.Result(packed, own[group.rows[-1]], this.layers)

@@ -27,6 +27,7 @@ _HARMLESS_KEYWORDS = (
     "output_hidden_states",
     "output_router_logits",
 )
+_NOT_CAUSAL = "its attention is not causal, so requests can share no prefix"
 
 
 def cannot_run(name: str, cause: str) -> ValueError:
@@ -46,7 +47,7 @@ def check_layers(name: str, model: Any, body: torch.nn.Module) -> None:
 
 
 def check_layer_types(name: str, config: Any) -> None:
-    """A layer of another type may act as full attention on the trial's few tokens, and differ on long rows."""
+    """Another type may act as full attention on the trial's few tokens, and differ on long rows."""
     for kind in (getattr(config, "layer_types", None) or [])[: config.num_hidden_layers]:
         if kind not in (*_ATTENTION_TYPES, *_MLP_TYPES):
             raise cannot_run(
@@ -56,14 +57,22 @@ def check_layer_types(name: str, config: Any) -> None:
 
 def check_keywords(name: str, keywords: dict[str, Any]) -> None:
     """keywords: what the attention layer `name` passed, and tree attention does not read."""
+    if keywords.get("is_causal") is False:
+        raise cannot_run(name, _NOT_CAUSAL)
     for keyword, value in keywords.items():
-        is_harmless = keyword in _HARMLESS_KEYWORDS or (keyword == "is_causal" and value is True)
-        if value is not None and not is_harmless:
+        if value is not None and keyword not in (*_HARMLESS_KEYWORDS, "is_causal"):
             raise cannot_run(
                 name,
-                f"it gives its attention {keyword!r}, which would be ignored. A mask, bias, sink or choice of "
-                "keys of the model's own is not supported",
+                f"it gives its attention {keyword!r}, which would be ignored. A mask, bias, sink or choice "
+                "of keys of the model's own is not supported",
             )
+
+
+def check_default_scale(name: str, layer: Any) -> None:
+    """For a layer that names no scale. In transformers 5.0, only GPT-2's eager attention reads these."""
+    for setting, usual in (("scale_attn_weights", True), ("scale_attn_by_inverse_layer_idx", False)):
+        if getattr(layer, setting, usual) != usual:
+            raise cannot_run(name, f"it keeps {setting}={not usual} from its attention: upgrade transformers")
 
 
 def check_attention(name: str, reached: list[Any], layer_count: int) -> None:
@@ -75,7 +84,7 @@ def check_attention(name: str, reached: list[Any], layer_count: int) -> None:
             "the others would mix requests",
         )
     if any(getattr(each, "is_causal", True) is False for layer in reached for each in (layer, layer.config)):
-        raise cannot_run(name, "its attention is not causal, so requests can share no prefix")
+        raise cannot_run(name, _NOT_CAUSAL)
 
 
 def check_adapters(name: str, model: Any) -> None:

@@ -8,6 +8,7 @@ import torch
 from bystander.accelerated import ModelShape, PackedModel, Request
 from bystander.accelerated.training import trial
 from tests.training.alone import assert_as_alone, run_packed
+from tests.training.recomputation import recompute_activations
 
 peft = pytest.importorskip("peft")
 
@@ -196,7 +197,7 @@ def give_attention(model, **keywords):
 @pytest.mark.parametrize("afterwards", [False, True])
 @pytest.mark.parametrize(
     ("keyword", "value"),
-    [("block_indices", torch.zeros(1)), ("s_aux", torch.zeros(2)), ("novel", 0), ("is_causal", False)],
+    [("block_indices", torch.zeros(1)), ("s_aux", torch.zeros(2)), ("novel", 0)],
 )
 def test_an_attention_keyword_that_would_be_ignored_is_refused(keyword, value, afterwards, make_model):
     model = make_model()
@@ -230,6 +231,30 @@ def test_an_unknown_layer_type_is_refused_if_a_layer_has_it(make_model):
     PackedModel(model)
     model.config.layer_types.reverse()
     with pytest.raises(ValueError, match="its layer_types holds 'window_attention'"):
+        PackedModel(model)
+
+
+@pytest.mark.parametrize("recomputed", [False, True])
+def test_a_root_that_hands_no_keywords_to_its_body_is_right(recomputed, make_model):
+    """As GPT-2's in transformers 5.0."""
+    model = make_model().train()
+    if recomputed:
+        recompute_activations(model, reentrant=False)
+    own = model.forward
+    model.forward = lambda bystander_tree=None, **inputs: own(**inputs)
+    assert_as_alone(model, PackedModel(model), rows(12, 9))
+    assert not model.model._forward_pre_hooks
+
+
+def test_a_scale_that_a_layer_keeps_from_its_attention_is_refused(make_model):
+    """As GPT-2's does in transformers 5.0. With small weights, the trial would not see it."""
+    model = make_model()
+    layer = model.model.layers[1].self_attn
+    layer.scale_attn_by_inverse_layer_idx = True
+    PackedModel(model)
+    layer.scaling = None
+    layer.config._attn_implementation = "sdpa"  # Llama's eager attention needs the scale.
+    with pytest.raises(ValueError, match="scale_attn_by_inverse_layer_idx=True"):
         PackedModel(model)
 
 
