@@ -66,7 +66,8 @@ def handed_to(body: torch.nn.Module, this: Pass) -> AbstractContextManager[Any]:
         this.dropped_by_root |= NAME not in kwargs
         return args, kwargs | {NAME: this}
 
-    return body.register_forward_pre_hook(torch.compiler.disable(hand_over), with_kwargs=True)
+    hook: Any = torch.compiler.disable(hand_over)
+    return body.register_forward_pre_hook(hook, with_kwargs=True)
 
 
 def follow_recomputation(layer: torch.nn.Module) -> None:
