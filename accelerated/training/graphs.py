@@ -65,6 +65,13 @@ def join(forwards: Sequence[Forward], notify: Callable[[], None]) -> list[Output
     return [_replaced(output, tensors) for output in outputs]
 
 
+def watch(outputs: Sequence[Output], notify: Callable[[], None]) -> list[Output]:
+    """The outputs, such that a backward from any of them calls `notify`, and reaches nothing but its own."""
+    # A tensor's hook would be lost when a view is changed in place.
+    tensors = (_Join.apply(notify, 0, tensor)[0] for tensor in differentiable(outputs))  # pyright: ignore[reportOptionalSubscript]
+    return [_replaced(output, tensors) for output in outputs]
+
+
 class _Join(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, notify: Callable[[], None], count: int, *tensors: Tensor) -> tuple[Tensor, ...]:

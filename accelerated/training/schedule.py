@@ -12,7 +12,7 @@ from ..planner import PackedGroup, Plan
 from ..planner.ranks import greatest
 from .checkpoints import Checkpoint
 from .decoder import Labels
-from .graphs import Forward, join, join_in_turn
+from .graphs import Forward, join, join_in_turn, watch
 from .outputs import Output
 
 # Set while `run_waves` calls a function of the user's, which hides any PackedModel inside it from the loop.
@@ -138,6 +138,10 @@ class Schedule:
             if forwards and sharded:
                 joined, idle_loss = join_in_turn(forwards, around)
                 outputs.update(zip(indices, joined, strict=True))
+            elif self._in_loop:
+                # Nothing is reduced before the loop ends, so the receipts would only add zero gradients.
+                plain = [output for forward in forwards for output in forward.outputs]
+                outputs.update(zip(indices, watch(plain, notify), strict=True))
             elif forwards:
                 outputs.update(zip(indices, join(forwards, notify), strict=True))
         return outputs, idle_loss

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
+from ..planner.ranks import greatest
 from .graphs import tie
 
 
@@ -67,8 +68,16 @@ class Wrapped:
             yield
 
     def reduce(self) -> None:
-        """Have DistributedDataParallel average the gradients that have gathered, with its own hooks."""
+        """Have DistributedDataParallel average the gradients that have gathered, with its own hooks.
+
+        It leaves zeros where no rank had a gradient, and an optimizer would decay those weights.
+        """
+        trained = [each for each in self.model.parameters() if each.requires_grad]
+        used = greatest(self.groups, len(trained), lambda: [each.grad is not None for each in trained])
         self._replicas_forward().backward()
+        for parameter, by_some_rank in zip(trained, used, strict=True):
+            if not by_some_rank:
+                parameter.grad = None
 
     def _replicas_forward(self) -> torch.Tensor:
         """What DistributedDataParallel does round a forward that reaches every parameter and adds nothing."""

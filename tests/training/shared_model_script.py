@@ -260,6 +260,26 @@ def reductions(accumulate):
     return {"error": relative_error(gradient_of(model), gradient_of(alone)), "reductions": len(calls)}
 
 
+def weights_left_out(**options):
+    """Those without a gradient after each of three loops, and those that AdamW never moved."""
+    model = make_model()
+    model.spare = torch.nn.Parameter(torch.ones(3))
+    before, optimizer = copy.deepcopy(model.state_dict()), torch.optim.AdamW(model.parameters())
+    packed = PackedModel(DistributedDataParallel(model, **options))
+    states = group(1, hidden_states=True, top_k=1)
+    without_gradient = []
+    # The output layer is in no rank's loss, then in one rank's, and then in none again.
+    for scored in (False, ODD, False):
+        for batch in run_waves(Planner(packed.shape), [states], packed, MemoryMeter("cpu")):
+            first = batch.outputs[0][0]
+            batch.backward((first.top_k.logprobs if scored else first.hidden_states).mul_(2).sum())
+        without_gradient.append([name for name, each in model.named_parameters() if each.grad is None])
+        optimizer.step()
+        optimizer.zero_grad()
+    unmoved = [name for name, each in model.named_parameters() if torch.equal(each, before[name])]
+    return {"without gradient": without_gradient, "unmoved": unmoved}
+
+
 def accumulated_unsharded():
     """As accelerate's `no_sync` does. Some rank has no work in the loop that reduces."""
     alone = make_model()
@@ -360,6 +380,9 @@ if SIZE == 2:
     SCENARIOS |= {
         "ddp: unused": partial(train, with_a_spare_parameter),
         "ddp: bucket views": partial(train, partial(DistributedDataParallel, gradient_as_bucket_view=True)),
+        "ddp: left out": weights_left_out,
+        "ddp: left out, searched for": partial(weights_left_out, find_unused_parameters=True),
+        "ddp: left out, bucket views": partial(weights_left_out, gradient_as_bucket_view=True),
         "ddp: each loop": partial(reductions, accumulate=False),
         "ddp: accumulated": partial(reductions, accumulate=True),
         "ddp: early update": partial(misused, DistributedDataParallel, early_update),

@@ -80,6 +80,13 @@ def test_ddp_reduces_once_in_a_loop_through_its_hook_and_not_inside_no_sync(seen
     assert [each["reductions"] for each in seen("ddp: accumulated")] == [1, 1]
 
 
+@pytest.mark.parametrize("option", ["", ", searched for", ", bucket views"])
+def test_under_ddp_a_weight_in_no_ranks_loss_gets_no_gradient_and_does_not_decay(seen, option):
+    both = ["spare", "lm_head.weight"]
+    expected = {"without gradient": [both, ["spare"], both], "unmoved": ["spare"]}
+    assert seen(f"ddp: left out{option}") == [expected] * 2
+
+
 def test_all_ranks_repeat_the_trial_if_one_must(seen):
     assert seen("fsdp: hook on one rank") == [[1], [1]]
 
