@@ -9,9 +9,11 @@ learns to prefer even numbers.
 """
 
 import tempfile
+import warnings
 from typing import Any
 
 import torch
+import trl
 from datasets import Dataset
 from tokenizers import Tokenizer, models, pre_tokenizers
 from torch import Tensor
@@ -21,16 +23,51 @@ from trl.trainer.utils import split_tensor_dict
 
 from bystander.accelerated import MemoryMeter, PackedModel, Planner, Request, run_waves
 
+TRL_RELEASE = "1.20"
+# Each is a sum over rows, divided by a number that is the same whichever rows share a micro-batch.
+ROW_SUM_LOSSES = ("grpo", "dr_grpo", "dapo", "cispo", "sapo", "luspo", "vespo")
+
 
 class PackedGRPOTrainer(GRPOTrainer):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if not trl.__version__.startswith(f"{TRL_RELEASE}."):
+            raise RuntimeError(
+                f"PackedGRPOTrainer overrides private methods of TRL {TRL_RELEASE}, but {trl.__version__} is "
+                f"installed: pip install 'trl=={TRL_RELEASE}.*'"
+            )
         super().__init__(*args, **kwargs)
+        if self.aux_loss_enabled:
+            raise ValueError(
+                "PackedGRPOTrainer does not compute a router's auxiliary loss, and router_aux_loss_coef is "
+                f"{self.router_aux_loss_coef}: pass GRPOConfig(router_aux_loss_coef=0.0) to train without it"
+            )
         self._packed: dict[torch.nn.Module, tuple[PackedModel, Planner]] = {}
         self._unshuffled: dict[str, Any] | None = None
+        settings = self._settings_that_depend_on_order()
+        self._keeps_groups = not settings
+        if settings and self.args.steps_per_generation > 1:
+            warnings.warn(
+                f"with {' and '.join(settings)}, the update depends on which rows share a micro-batch. "
+                "PackedGRPOTrainer keeps TRL's shuffled ones, in which fewer rows share a prompt",
+                stacklevel=2,
+            )
+
+    def _settings_that_depend_on_order(self) -> list[str]:
+        args = self.args
+        depends = {
+            # Optimizer steps then train on different parts of what was generated.
+            "steps_per_generation": args.gradient_accumulation_steps % args.steps_per_generation != 0,
+            # These take a quantile or a mean over one micro-batch's tokens.
+            "top_entropy_quantile": args.top_entropy_quantile < 1,
+            "loss_type": args.loss_type not in ROW_SUM_LOSSES,
+            "entropy_coef": args.entropy_coef != 0,
+            "use_adaptive_entropy": args.use_adaptive_entropy,
+        }
+        return [f"{name}={getattr(args, name)!r}" for name in depends if depends[name]]
 
     def _generate_and_score_completions(self, inputs: Any) -> dict[str, Any]:
         batch = super()._generate_and_score_completions(inputs)
-        self._unshuffled = dict(batch) if self.model.training else None
+        self._unshuffled = dict(batch) if self.model.training and self._keeps_groups else None
         return batch
 
     def _prepare_inputs(self, generation_batch: Any) -> dict[str, Any]:

@@ -61,6 +61,26 @@ def test_its_micro_batches_hold_whole_groups(with_trl, size):
     """Each has eight rows, in groups of four."""
     for outcome in with_trl[size]["reference model"]:
         assert outcome["prompt counts"] == [2] * 4
+        assert outcome["warnings"] == []
+
+
+@pytest.mark.parametrize(
+    "setting", ["top_entropy_quantile", "steps_per_generation", "loss_type", "entropy_coef"]
+)
+def test_where_the_order_of_rows_counts_it_keeps_trls_and_says_so(with_trl, setting):
+    (outcome,) = with_trl[1][setting]
+    assert outcome["update error"] <= TOLERANCE
+    (warning,) = outcome["warnings"]
+    assert warning.startswith(f"with {setting}=")
+
+
+def test_it_names_the_setting_with_which_a_model_with_experts_trains(with_trl):
+    assert "pass GRPOConfig(router_aux_loss_coef=0.0)" in with_trl[1]["experts"][0]
+    assert with_trl[1]["experts, no router's loss"][0] <= TOLERANCE
+
+
+def test_it_refuses_another_release_of_trl(with_trl):
+    assert "TRL 1.20, but 1.21.0 is installed" in with_trl[1]["another release"][0]
 
 
 def test_it_raises_its_reward(with_trl):

@@ -6,14 +6,16 @@ import io
 import math
 import os
 import runpy
+import warnings
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import huggingface_hub.constants
 import peft
 import torch
 from accelerate.state import AcceleratorState
-from transformers import AutoModelForCausalLM, set_seed
+from transformers import AutoModelForCausalLM, MixtralConfig, set_seed
 from trl import GRPOConfig, GRPOTrainer
 
 from tests.training.in_a_rank import join_group, record
@@ -21,6 +23,8 @@ from tests.training.in_a_rank import join_group, record
 RANK, SIZE, FOLDER = (globals()[name] for name in ("RANK", "SIZE", "FOLDER"))
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "trl_grpo.py"))
 SAVED = str(FOLDER / f"model-{RANK}")  # TRL loads the reference from where the policy came from.
+# A bias towards the end token gives the completions different lengths.
+UNEVEN = {"generation_kwargs": {"sequence_bias": [[[1], 3.0]]}, "max_steps": 1}
 
 
 def relative_error(actual, expected):
@@ -75,11 +79,13 @@ def trained(kind, lora, settings):
 
 
 def beside_trl(lora=False, **settings):
-    (ours, update), (_, expected) = (trained(kind, lora, settings) for kind in (Checked, GRPOTrainer))
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        (ours, update), (_, expected) = (trained(kind, lora, settings) for kind in (Checked, GRPOTrainer))
     return {
         "error": max(ours.errors),
         "update error": relative_error(update, expected),
         "prompt counts": ours.prompt_counts,
+        "warnings": [str(each.message) for each in caught if "PackedGRPOTrainer" in str(each.message)],
         "padded": ours.padded,
         "models": sorted(type(model).__name__ for model in ours._packed),
     }
@@ -98,6 +104,22 @@ def unsupported():
     return trainer._get_per_token_logps_and_entropies(None, None, None, 1, pixel_values=torch.ones(2))
 
 
+def with_experts(**settings):
+    AcceleratorState._reset_state()
+    sizes = {"hidden_size": 32, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 8}
+    model = AutoModelForCausalLM.from_config(MixtralConfig(vocab_size=32, **sizes))
+    settings |= {"max_steps": 1, "max_completion_length": 2, "bf16": False}
+    config = GRPOConfig(SAVED, use_cpu=True, save_strategy="no", disable_tqdm=True, **settings)
+    trainer = Checked(args=config, **EXAMPLE["toy_task"]() | {"model": model})
+    trainer.train()
+    return max(trainer.errors)
+
+
+def on_another_release():
+    with mock.patch("trl.__version__", "1.21.0"):
+        Checked()
+
+
 torch.set_num_threads(1)
 # Or each trainer would report itself to the Hub. The environment was read before this script began.
 huggingface_hub.constants.HF_HUB_OFFLINE = huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
@@ -113,6 +135,13 @@ if SIZE == 1:
         "bfloat16": partial(beside_trl, bf16=True, max_steps=1),
         "rewards": rewards,
         "images": unsupported,
+        "top_entropy_quantile": partial(beside_trl, top_entropy_quantile=0.2, max_steps=1),
+        "steps_per_generation": partial(beside_trl, steps_per_generation=4),
+        "loss_type": partial(beside_trl, loss_type="bnpo", **UNEVEN),
+        "entropy_coef": partial(beside_trl, entropy_coef=0.5, **UNEVEN),
+        "experts": with_experts,
+        "experts, no router's loss": partial(with_experts, router_aux_loss_coef=0.0),
+        "another release": on_another_release,
         "float32 head": partial(beside_trl, cast_lm_head_to_fp32=True),
     }
 else:
