@@ -6,10 +6,10 @@ from functools import cache
 from typing import Any
 
 import torch
-from torch.nn.attention.flex_attention import flex_attention
+from torch.nn.attention.flex_attention import AuxRequest, flex_attention
 from torch.nn.functional import scaled_dot_product_attention
 
-from .refusals import check_default_scale, check_keywords
+from .refusals import cannot_run, check_default_scale, check_keywords
 from .tree import Tree
 
 # Both the name under which transformers finds `_attend`, and the keyword that carries a Pass down to it.
@@ -102,9 +102,13 @@ def _attend(
     scaling: float | None = None,
     sliding_window: int | None = None,
     softcap: float | None = None,
+    s_aux: torch.Tensor | None = None,
     **kwargs: Any,
 ) -> tuple[torch.Tensor, None]:
-    """query: [1, heads, rows, size]; key, value: [1, fewer, rows, size]. Gives [1, rows, heads, size]."""
+    """query: [1, heads, rows, size]; key, value: [1, fewer, rows, size]. Gives [1, rows, heads, size].
+
+    s_aux: [heads], transformers' name for attention sinks.
+    """
     name = type(layer).__name__
     if NAME not in kwargs:
         raise ValueError(f"{name} is not handed the model's keyword arguments, so it cannot be given a tree")
@@ -114,12 +118,14 @@ def _attend(
         raise ValueError(f"{name} has attention dropout {dropout}: set it to 0, or call model.eval()")
     if scaling is None:
         check_default_scale(name, layer)
+    if s_aux is not None and s_aux.shape != (query.shape[1],):
+        raise cannot_run(name, f"its sinks have the shape {tuple(s_aux.shape)}, and not one for each head")
     this.layers[layer] = sliding_window
     scale = query.shape[-1] ** -0.5 if scaling is None else scaling
     attend = _flex if this.flex else _dense
     # Under autocast, rotary embeddings leave the query and key wider than the value.
     output = attend(
-        query.to(value.dtype), key.to(value.dtype), value, this.tree, sliding_window, scale, softcap
+        query.to(value.dtype), key.to(value.dtype), value, this.tree, sliding_window, scale, softcap, s_aux
     )
     return output.transpose(1, 2).contiguous(), None
 
@@ -132,13 +138,26 @@ def _dense(
     window: int | None,
     scale: float,
     softcap: float | None,
+    sinks: torch.Tensor | None,
 ) -> torch.Tensor:
     mask = tree.dense_mask(window)
     key, value = (part.repeat_interleave(query.shape[1] // part.shape[1], dim=1) for part in (key, value))
-    if softcap is None:
+    if softcap is None and sinks is None:
         return scaled_dot_product_attention(query, key, value, attn_mask=mask, scale=scale)
-    scores = softcap * torch.tanh(query @ key.mT * scale / softcap)
-    return scores.masked_fill(~mask, -torch.inf).softmax(dim=-1) @ value
+    scores = query @ key.mT * scale
+    if softcap is not None:
+        scores = softcap * torch.tanh(scores / softcap)
+    scores = scores.masked_fill(~mask, -torch.inf)
+    output = scores.softmax(dim=-1) @ value
+    return output if sinks is None else _drained(output, scores.float().logsumexp(dim=-1), sinks)
+
+
+def _drained(output: torch.Tensor, log_totals: torch.Tensor, sinks: torch.Tensor) -> torch.Tensor:
+    """A sink is one more score in its head's softmax, with no value, so it only scales the output down.
+
+    output: [1, heads, rows, size]. log_totals: [1, heads, rows], the logsumexp of the scores, in float32.
+    """
+    return output * torch.sigmoid(log_totals - sinks[:, None]).to(output.dtype)[..., None]
 
 
 def _flex(
@@ -149,6 +168,7 @@ def _flex(
     window: int | None,
     scale: float,
     softcap: float | None,
+    sinks: torch.Tensor | None,
 ) -> torch.Tensor:
     """Each key head is a batch entry, and is repeated with a stride of 0 for the query heads that share it.
 
@@ -166,7 +186,7 @@ def _flex(
         torch._dynamo.mark_static(whole, [0, 1, 3])
         return whole
 
-    kernel = _kernel(scale, softcap)
+    kernel = _kernel(scale, softcap, with_totals=sinks is not None)
     # Lengths are symbolic, even one that happens to equal a head count; the scale and cap must be constants.
     dynamo: Any = torch._dynamo.config
     shapes: Any = torch.fx.experimental._config  # pyright: ignore[reportAttributeAccessIssue]
@@ -174,12 +194,17 @@ def _flex(
         dynamo.patch(recompile_limit=_KERNEL_LIMIT, specialize_float=True),
         shapes.patch(use_duck_shape=False),
     ):
-        output = kernel(padded(query), padded(key), padded(value), tree.block_mask(window))
-    return output.flatten(0, 1)[None, :, : tree.length, : value.shape[-1]]
+        output, log_totals = kernel(padded(query), padded(key), padded(value), tree.block_mask(window))
+    output = output.flatten(0, 1)[None, :, : tree.length, : value.shape[-1]]
+    if sinks is None:
+        return output
+    return _drained(output, log_totals.flatten(0, 1)[None, :, : tree.length], sinks)
 
 
 @cache
-def _kernel(scale: float, softcap: float | None) -> Callable[..., torch.Tensor]:
+def _kernel(scale: float, softcap: float | None, with_totals: bool) -> Callable[..., Any]:
+    """Gives the output and, if asked, the logsumexp of each row's scores."""
+
     def capped(score: torch.Tensor, *_place: torch.Tensor) -> torch.Tensor:
         return softcap * torch.tanh(score / softcap)  # pyright: ignore[reportOptionalOperand, reportOperatorIssue]
 
@@ -187,7 +212,11 @@ def _kernel(scale: float, softcap: float | None) -> Callable[..., torch.Tensor]:
         score_mod = None if softcap is None else capped
         # Lengths are whole blocks, which the compiler cannot tell from a symbol.
         options: Any = {"IS_DIVISIBLE": True}
-        return flex_attention(query, key, value, score_mod, mask, scale=scale, kernel_options=options)
+        arguments = query, key, value, score_mod, mask, scale
+        if not with_totals:
+            return flex_attention(*arguments, kernel_options=options), None
+        output, extras = flex_attention(*arguments, kernel_options=options, return_aux=AuxRequest(lse=True))
+        return output, extras.lse
 
     # Uncompiled flex attention is quadratic in memory; `fullgraph` makes falling back to it an error.
     return torch.compile(attend, dynamic=True, fullgraph=True)

@@ -63,7 +63,7 @@ def check_keywords(name: str, keywords: dict[str, Any]) -> None:
         if value is not None and keyword not in (*_HARMLESS_KEYWORDS, "is_causal"):
             raise cannot_run(
                 name,
-                f"it gives its attention {keyword!r}, which would be ignored. A mask, bias, sink or choice "
+                f"it gives its attention {keyword!r}, which would be ignored. A mask, bias or choice "
                 "of keys of the model's own is not supported",
             )
 

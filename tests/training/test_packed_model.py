@@ -9,9 +9,10 @@ import pytest
 import torch
 
 from bystander.accelerated import ModelShape, PackedModel, Planner, Request
-from bystander.accelerated.training import head
+from bystander.accelerated.training import attention, head
 from bystander.accelerated.training.head import Head
 from bystander.accelerated.training.outputs import group_outputs
+from bystander.accelerated.training.tree import Tree
 from tests.training.alone import TOLERANCE, assert_close, assert_same, gradients, run_alone, tensors
 from tests.training.recomputation import recompute_activations
 
@@ -25,6 +26,7 @@ ARCHITECTURES = {
     "cohere": {"logit_scale": 0.25},
     "phi": {},
     "gpt2": {},
+    "gpt_oss": {"sliding_window": 4, "num_local_experts": 3, "num_experts_per_tok": 2},
 }
 
 
@@ -52,6 +54,8 @@ def test_packed_equals_alone(kind, make_model, draw_mix):
         ("gemma2", {"sliding_window": 150, "layer_types": ["sliding_attention"] * 2}),
         ("llama", {"num_attention_heads": 6, "num_key_value_heads": 2, "hidden_size": 48}),
         ("llama", {"num_key_value_heads": 2}),
+        # Every expert is chosen, because over hundreds of rows rounding could swap two of them.
+        ("gpt_oss", {"sliding_window": 150, "num_local_experts": 2}),
     ],
 )
 def test_flex_attention_equals_alone(kind, settings, make_model, draw_mix):
@@ -64,6 +68,17 @@ def test_flex_attention_equals_alone(kind, settings, make_model, draw_mix):
         plan = Planner(packed.shape).plan(requests)
         # Attention's sums are up to 1,500 terms long here, not 64: 5 times the terms in all.
         assert_same(model, packed(plan), [run_alone(model, request) for request in requests], 5 * TOLERANCE)
+
+
+@pytest.mark.filterwarnings("ignore:flex_attention called without torch.compile")
+@pytest.mark.parametrize("sinks", [None, torch.linspace(-2, 3, 6)], ids=["plain", "sinks"])
+def test_flex_attention_gives_each_head_its_own_keys_and_sink(sinks, draw_mix):
+    """Uncompiled and forward only, which is all that torch has on a CPU."""
+    group = Planner(ModelShape(8, 1, 300, 4)).plan(draw_mix(0)).groups[-1]
+    query, key, value = (torch.randn(1, heads, group.packed_tokens, 8) for heads in (6, 2, 2))
+    arguments = query, key, value, Tree(group, query.device), 4, 0.3, 2.0, sinks
+    with torch.compiler.set_stance("force_eager"):
+        assert_close(attention._flex(*arguments), attention._dense(*arguments))
 
 
 @pytest.mark.parametrize("reentrant", [False, True])

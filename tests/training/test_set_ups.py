@@ -197,7 +197,7 @@ def give_attention(model, **keywords):
 @pytest.mark.parametrize("afterwards", [False, True])
 @pytest.mark.parametrize(
     ("keyword", "value"),
-    [("block_indices", torch.zeros(1)), ("s_aux", torch.zeros(2)), ("novel", 0)],
+    [("block_indices", torch.zeros(1)), ("novel", 0)],
 )
 def test_an_attention_keyword_that_would_be_ignored_is_refused(keyword, value, afterwards, make_model):
     model = make_model()
@@ -205,6 +205,13 @@ def test_an_attention_keyword_that_would_be_ignored_is_refused(keyword, value, a
     give_attention(model, **{keyword: value})
     with pytest.raises(ValueError, match=f"LlamaAttention .* gives its attention '{keyword}'"):
         run_packed(packed, rows(9)) if afterwards else PackedModel(model)
+
+
+def test_sinks_that_are_not_one_for_each_head_are_refused(make_model):
+    model = make_model()
+    give_attention(model, s_aux=torch.zeros(1))
+    with pytest.raises(ValueError, match=r"its sinks have the shape \(1,\)"):
+        PackedModel(model)
 
 
 def test_attention_keywords_that_change_nothing_are_welcome(make_model):
