@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from .checks import whole
+from .checks import flag, whole
 
 Tokens = torch.Tensor | np.ndarray | Sequence[int]
 GroupKey = tuple[str | None, bool]  # checkpoint, gradients enabled
@@ -23,6 +23,7 @@ class ModelShape:
     """The sizes that memory depends on. `vocab_size` is the padded vocabulary.
 
     `recompute` says that the backward recomputes each layer. It only lowers the unmeasured estimate.
+    Without `share_prefixes`, a group runs as a table of whole rows, each padded to the longest.
     """
 
     hidden_size: int
@@ -30,12 +31,13 @@ class ModelShape:
     vocab_size: int
     dtype_bytes: int
     recompute: bool = field(default=False, kw_only=True)
+    share_prefixes: bool = field(default=True, kw_only=True)
 
     def __post_init__(self) -> None:
         for name in ("hidden_size", "num_layers", "vocab_size", "dtype_bytes"):
             object.__setattr__(self, name, whole(name, getattr(self, name), least=1, most=2**31))
-        if not isinstance(self.recompute, bool):
-            raise ValueError(f"recompute must be True or False, got {self.recompute!r}")
+        for name in ("recompute", "share_prefixes"):
+            flag(name, getattr(self, name))
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,7 +168,8 @@ class Tally:
     def __init__(self, shape: ModelShape, tp: int) -> None:
         self._shape = shape
         self._tp = tp
-        self._prefixes: dict[GroupKey, int] = {}
+        self._group_tokens: dict[GroupKey, int] = {}
+        self._tables: dict[GroupKey, tuple[int, int]] = {}  # without sharing: the rows, and the longest
         self._outputs: set[Outputs] = set()
         self._packed_tokens = 0
         self._active_tokens = 0
@@ -176,11 +179,18 @@ class Tally:
         self._output_bytes = [0, 0]
         self._head_tokens = [0, 0]
 
-    def add(self, group: GroupKey, outputs: Outputs, tokens: int, shared_tokens: int) -> None:
-        """Count rows of `tokens` in all, of which `shared_tokens` repeat a prefix that the group holds."""
-        grad = group[1]
-        before = self._prefixes.get(group, 0)
-        after = self._prefixes[group] = before + tokens - shared_tokens
+    def add(self, group: GroupKey, outputs: Outputs, lengths: Sequence[int], shared_tokens: int) -> None:
+        """Count rows of these lengths, in which `shared_tokens` repeat a prefix that the group holds."""
+        grad, tokens = group[1], sum(lengths)
+        before = self._group_tokens.get(group, 0)
+        if self._shape.share_prefixes:
+            after = before + tokens - shared_tokens
+        else:
+            # One forward for each length would waste less, but its memory would not be linear in any count.
+            rows, longest = self._tables.get(group, (0, 0))
+            rows, longest = self._tables[group] = rows + len(lengths), max(longest, *lengths)
+            after = rows * longest
+        self._group_tokens[group] = after
         width = padded(after, self._tp)
         growth = width - padded(before, self._tp)
         self._packed_tokens += growth

@@ -94,7 +94,7 @@ def admit_call(
     tp: int,
     subject: str = "the call",
 ) -> Admission:
-    run = sort_rows(call.rows)
+    run = sort_rows(call.rows, shape)
     tried: list[tuple[int, bool]] = []
     for chunks in _splits(run):
         costs = [pricing.price(chunk.load(shape, tp)) for chunk in chunks]

@@ -19,6 +19,12 @@ def whole(name: str, value: Any, *, least: int, most: int = MAX_BYTES) -> int:
     return number
 
 
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError(f"{name} must be True or False, got {value!r}")
+    return value
+
+
 def amount(name: str, value: Any, *, most: float = MAX_BYTES) -> float:
     """A real number in 0..most. Integers stay exact."""
     if isinstance(value, bool) or not isinstance(value, Real):

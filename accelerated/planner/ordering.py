@@ -47,7 +47,7 @@ class Run(NamedTuple):
         tally, start = Tally(shape, tp), 0
         for (group, outputs), alike in groupby(self.rows, attrgetter("group", "outputs")):
             lengths = [row.length for row in alike]
-            tally.add(group, outputs, sum(lengths), sum(self.shared[start : start + len(lengths)]))
+            tally.add(group, outputs, lengths, sum(self.shared[start : start + len(lengths)]))
             start += len(lengths)
         return tally.load()
 
@@ -57,8 +57,11 @@ def _group_rank(group: GroupKey) -> tuple[bool, str, bool]:
     return checkpoint is not None, checkpoint or "", grad_enabled
 
 
-def sort_rows(rows: Sequence[Row]) -> Run:
-    """By checkpoint, grad mode, tokens and outputs: input order only separates interchangeable rows."""
+def sort_rows(rows: Sequence[Row], shape: ModelShape) -> Run:
+    """By checkpoint, grad mode, tokens and outputs: input order only separates interchangeable rows.
+
+    Rows that share nothing go by length before tokens, so that the chunks of a split need little padding.
+    """
     by_group: dict[GroupKey, list[Row]] = {}
     for row in rows:
         by_group.setdefault(row.group, []).append(row)
@@ -68,6 +71,10 @@ def sort_rows(rows: Sequence[Row]) -> Run:
         # Two stable sorts, because a sort on plain bytes is much quicker than one on tuples.
         members.sort(key=attrgetter("outputs"))
         members.sort(key=attrgetter("key"))
+        if not shape.share_prefixes:
+            run.rows.extend(sorted(members, key=attrgetter("length")))
+            run.shared.extend([0] * len(members))
+            continue
         run.rows.extend(members)
         previous, guess = b"", 0
         for row in members:

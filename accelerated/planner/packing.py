@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from .accounting import TOKEN_BYTES, Load, ModelShape, Outputs, Request, padded
+from .intake import MAX_ACTIVE_TOKENS
 from .ordering import Run
 
 PLAN_FORMAT = 1
@@ -20,6 +21,7 @@ class PackedGroup:
 
     tokens, positions, parents: [packed_tokens]. Rows are in depth-first order, so a subtree is contiguous.
     A parent is the row of the previous token: -1 at a root and in the padding, which comes last.
+    Without shared prefixes each request is a root, and the padding is what fills them all up to the longest.
     requests and rows are parallel to request_indices; rows[i][t] is the packed row of token t.
     """
 
@@ -94,13 +96,18 @@ def build_plans(
 ) -> tuple[Plan, ...]:
     """Pack each run. The `inactive` requests ride along with the first; `lengths` covers the whole call."""
     loads = [run.load(shape, tp) for run in runs]
+    if not shape.share_prefixes and (tokens := sum(load.packed_tokens for load in loads)) > MAX_ACTIVE_TOKENS:
+        raise ValueError(
+            f"padded to their longest, the rows take {tokens:,} tokens, past the limit of "
+            f"{MAX_ACTIVE_TOKENS:,}: plan rows of similar length together"
+        )
     # Fresh pages cost more than filling them, and one large block gets huge pages where several would not.
     space = np.empty(sum(3 * load.packed_tokens + load.active_tokens for load in loads), np.int64)
     plans = []
     for run, load in zip(runs, loads, strict=True):
         groups = []
         for members in run.groups():
-            group, space = _pack_group(members, tp, space)
+            group, space = _pack_group(members, shape, tp, space)
             groups.append(group)
         indices = tuple(sorted([row.index for row in run.rows] + ([] if plans else list(inactive))))
         logical_tokens = sum([lengths[index] for index in indices])
@@ -108,11 +115,11 @@ def build_plans(
     return tuple(plans)
 
 
-def _pack_group(run: Run, tp: int, space: np.ndarray) -> tuple[PackedGroup, np.ndarray]:
+def _pack_group(run: Run, shape: ModelShape, tp: int, space: np.ndarray) -> tuple[PackedGroup, np.ndarray]:
     """Lay the group out at the start of `space`, and return what is left of that."""
     lengths = [row.length for row in run.rows]
     used = sum(lengths) - sum(run.shared)
-    width = padded(used, tp)
+    width = padded(used if shape.share_prefixes else len(lengths) * max(lengths), tp)
     tokens, positions, parents = space[: 3 * width].reshape(3, width)
     paths = space[3 * width : 3 * width + sum(lengths)]
     _fill(run, tokens, positions, parents, paths)

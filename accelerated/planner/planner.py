@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, Literal
 
 from .accounting import Load, ModelShape, Request
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
 
 STATE_FORMAT = 1
 MAX_TP = 4096
+_STORED_SHAPE = ("hidden_size", "num_layers", "vocab_size", "dtype_bytes", "recompute")
 
 _PRICINGS: dict[str, Callable[[ModelShape], Pricing]] = {"fitted": FittedPricing, "art": ArtPricing}
 
@@ -60,14 +60,15 @@ class Planner:
     def plan(self, requests: Iterable[Request]) -> Plan:
         """Pack the requests, whatever they cost."""
         call = read_call(requests, self.shape)
-        return build_plans([sort_rows(call.rows)], call.inactive(), call.lengths, self.shape, self.tp)[0]
+        run = sort_rows(call.rows, self.shape)
+        return build_plans([run], call.inactive(), call.lengths, self.shape, self.tp)[0]
 
     def price(self, plan: Plan) -> Cost:
         return self._pricing.price(self._load(plan))
 
     def lower_bound(self, requests: Iterable[Request]) -> Cost:
         """The split search's cost for these requests as one chunk. It builds no tensors, and is exact."""
-        run = sort_rows(read_call(requests, self.shape).rows)
+        run = sort_rows(read_call(requests, self.shape).rows, self.shape)
         return self._pricing.price(run.load(self.shape, self.tp))
 
     def observe(self, plan: Plan, peak_bytes: float, retained_bytes: float | None = None) -> None:
@@ -141,7 +142,10 @@ class Planner:
             raise ValueError(f"cannot load the planner state: {error}") from None
 
     def _identity(self) -> dict[str, Any]:
-        return {"pricing": self.pricing, "shape": asdict(self.shape), "tp": self.tp}
+        shape = {name: getattr(self.shape, name) for name in _STORED_SHAPE}
+        if not self.shape.share_prefixes:  # A state that does not say was learned with sharing.
+            shape["share_prefixes"] = False
+        return {"pricing": self.pricing, "shape": shape, "tp": self.tp}
 
     def _load(self, plan: Plan) -> Load:
         if not isinstance(plan, Plan):

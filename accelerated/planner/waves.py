@@ -93,7 +93,7 @@ class Backlog:
                 continue
             for row in self._rows[item]:
                 shared = _insert(keys.setdefault(row.group, []), row.key)
-                tally.add(row.group, row.outputs, row.length, shared)
+                tally.add(row.group, row.outputs, (row.length,), shared)
             load = tally.load()
             cost = pricing.price(load)
             qualifies = cost.trusted and cost.required_bytes <= available_bytes
