@@ -29,7 +29,9 @@ ROW_SUM_LOSSES = ("grpo", "dr_grpo", "dapo", "cispo", "sapo", "luspo", "vespo")
 
 
 class PackedGRPOTrainer(GRPOTrainer):
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    """share_prefixes: as for PackedModel. Pass False for a model with recurrent layers, such as Qwen3.5."""
+
+    def __init__(self, *args: Any, share_prefixes: bool = True, **kwargs: Any) -> None:
         if not trl.__version__.startswith(f"{TRL_RELEASE}."):
             raise RuntimeError(
                 f"PackedGRPOTrainer overrides private methods of TRL {TRL_RELEASE}, but {trl.__version__} is "
@@ -41,11 +43,12 @@ class PackedGRPOTrainer(GRPOTrainer):
                 "PackedGRPOTrainer does not compute a router's auxiliary loss, and router_aux_loss_coef is "
                 f"{self.router_aux_loss_coef}: pass GRPOConfig(router_aux_loss_coef=0.0) to train without it"
             )
+        self._share_prefixes = share_prefixes
         self._packed: dict[torch.nn.Module, tuple[PackedModel, Planner]] = {}
         self._unshuffled: dict[str, Any] | None = None
         settings = self._settings_that_depend_on_order()
-        self._keeps_groups = not settings
-        if settings and self.args.steps_per_generation > 1:
+        self._keeps_groups = share_prefixes and not settings
+        if share_prefixes and settings and self.args.steps_per_generation > 1:
             warnings.warn(
                 f"with {' and '.join(settings)}, the update depends on which rows share a micro-batch. "
                 "PackedGRPOTrainer keeps TRL's shuffled ones, in which fewer rows share a prompt",
@@ -94,7 +97,7 @@ class PackedGRPOTrainer(GRPOTrainer):
             raise ValueError(f"PackedGRPOTrainer does not support {', '.join(used)}")
         # TRL passes the wrapped policy, the bare one and the reference, each as it wants them run.
         if model not in self._packed:
-            packed = PackedModel(model)
+            packed = PackedModel(model, share_prefixes=self._share_prefixes)
             self._packed[model] = packed, Planner(packed.shape)
         packed, planner = self._packed[model]
 

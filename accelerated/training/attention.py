@@ -9,7 +9,7 @@ import torch
 from torch.nn.attention.flex_attention import AuxRequest, flex_attention
 from torch.nn.functional import scaled_dot_product_attention
 
-from .refusals import cannot_run, check_default_scale, check_keywords
+from .refusals import cannot_share, check_default_scale, check_keywords
 from .tree import Tree
 
 # Both the name under which transformers finds `_attend`, and the keyword that carries a Pass down to it.
@@ -111,15 +111,19 @@ def _attend(
     """
     name = type(layer).__name__
     if NAME not in kwargs:
-        raise ValueError(f"{name} is not handed the model's keyword arguments, so it cannot be given a tree")
+        raise cannot_share(
+            name, "it is not handed the model's keyword arguments, so it cannot be given a tree"
+        )
     this: Pass = kwargs.pop(NAME)
     check_keywords(name, kwargs | {"attention_mask": attention_mask})
     if dropout:
-        raise ValueError(f"{name} has attention dropout {dropout}: set it to 0, or call model.eval()")
+        raise cannot_share(
+            name, f"it has attention dropout {dropout}, unless you set it to 0 or call model.eval()"
+        )
     if scaling is None:
         check_default_scale(name, layer)
     if s_aux is not None and s_aux.shape != (query.shape[1],):
-        raise cannot_run(name, f"its sinks have the shape {tuple(s_aux.shape)}, and not one for each head")
+        raise cannot_share(name, f"its sinks have the shape {tuple(s_aux.shape)}, and not one for each head")
     this.layers[layer] = sliding_window
     scale = query.shape[-1] ** -0.5 if scaling is None else scaling
     attend = _flex if this.flex else _dense

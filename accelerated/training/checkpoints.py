@@ -88,7 +88,7 @@ def read_checkpoint(name: Any, given: Any, main: Decoder) -> Checkpoint:
     if not isinstance(name, str):
         raise ValueError(f"checkpoints must be named by strings, got {name!r}")
     if isinstance(given, torch.nn.Module):
-        decoder = Decoder(given)
+        decoder = type(main)(given)
         check_distinct(name, given, main.wrapped.root)
         if replace(decoder.shape, recompute=main.shape.recompute) != main.shape:
             raise ValueError(f"checkpoint {name!r} has {decoder.shape}, but the model has {main.shape}")

@@ -1,39 +1,34 @@
 """Runs one packed group on one causal LM, through the model's own root."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
-from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
 from ..planner import ModelShape, PackedGroup
-from . import attention, trial
+from . import configs, trial
 from .graphs import Forward, differentiable, tie
 from .head import Head
 from .lengths import Lengths
 from .outputs import Output, group_outputs, read_labels
-from .refusals import (
-    cannot_run,
-    check_adapters,
-    check_layer_types,
-    check_layers,
-    check_output_layer,
-    explaining_fullgraph,
-)
-from .tree import Tree, upload
+from .refusals import cannot_run, check_adapters, check_output_layer, explaining_fullgraph
 from .wrappers import Wrapped, is_sharded
 
 Labels = dict[int, torch.Tensor]
+OutputLayer = Callable[[torch.Tensor], torch.Tensor]
 
 
-class Decoder:
+class Decoder(ABC):
     """The root is called as in any forward, so its autocast, compilation and hooks take effect.
 
     For the length of the call, a function of ours stands in for the output layer's `forward`. There the
     weight is gathered and autocast is on, and the [rows, vocabulary] logits have not yet been built.
+    A subclass decides how the requests are given to the layers before that.
     """
+
+    share_prefixes: ClassVar[bool]
 
     def __init__(self, root: Any) -> None:
         self.wrapped = Wrapped(root)
@@ -41,11 +36,8 @@ class Decoder:
         self.check_set_up()
         body = self._model.get_decoder()
         # Where the output layer is called `decoder`, transformers takes that for the body.
-        body = body if hasattr(body, "config") else self._model
-        check_layers(self._name, self._model, body)
-        self._body = body
-        self._config: Any = body.config
-        check_layer_types(self._name, self._config)
+        self._body = body if hasattr(body, "config") else self._model
+        self._config: Any = self._body.config
         layer = self._model.get_output_embeddings()
         self.shape = ModelShape(
             layer.in_features,
@@ -53,9 +45,10 @@ class Decoder:
             layer.out_features,
             layer.weight.element_size(),
             recompute=_recomputes(self._model),
+            share_prefixes=self.share_prefixes,
         )
         self._enclosing = [each for each in root.modules() if layer in each.modules()]
-        self._at_output_layer: Callable[[torch.Tensor], torch.Tensor] | None = None
+        self._at_output_layer: OutputLayer | None = None
         # Made once, or a compiled model would compile again for each call's new function.
         self._stand_in = torch.compiler.disable(lambda hidden: self._at_output_layer(hidden))  # pyright: ignore[reportOptionalCall]
         self.try_out()
@@ -88,14 +81,13 @@ class Decoder:
                 raise ValueError(f"request {index}: input_tokens holds {token}, outside 0..{known - 1}")
             if len(rows) > self.lengths.max_tokens:
                 raise ValueError(
-                    f"request {index}: {len(rows)} tokens, but packed {self._name} takes "
-                    f"{self.lengths.max_tokens} (its {self.lengths.limit})"
+                    f"request {index}: {len(rows)} tokens, but packed {self._name} takes {self.lengths.limit}"
                 )
         return read_labels(group, self._model.get_output_embeddings().out_features)
 
     def run(self, group: PackedGroup, labels: Labels, grad_enabled: bool) -> Forward:
         self.check_set_up()
-        device, outputs = self.wrapped.device(), []
+        group, outputs = self._laid_out(group), []
 
         def at_output_layer(hidden: torch.Tensor) -> torch.Tensor:
             hidden, head = self._head(hidden, group)
@@ -111,48 +103,42 @@ class Decoder:
             torch.set_grad_enabled(grad_enabled),
             nullcontext() if grad_enabled else _apart_from_autocast_cache(),
         ):
-            this = attention.Pass(Tree(group, device), flex=device.type == "cuda")
-            receipt = self._call(self.wrapped.root, group, this, at_output_layer)
+            receipt = self._forward(group, at_output_layer)
         if receipt.requires_grad and self.wrapped.groups:
             return Forward(outputs, receipt)
         self.wrapped.reshard()
         return Forward(outputs, None)
 
-    def _call(
-        self,
-        root: Any,
-        group: PackedGroup,
-        this: attention.Pass,
-        at_output_layer: Callable[[torch.Tensor], torch.Tensor],
-    ) -> torch.Tensor:
+    def _laid_out(self, group: PackedGroup) -> PackedGroup:
+        """The group with its tokens in the order in which the output layer gets their states."""
+        return group
+
+    @abstractmethod
+    def _forward(self, group: PackedGroup, at_output_layer: OutputLayer) -> torch.Tensor:
+        """Give the root a group that has been laid out, through `_call`."""
+
+    @abstractmethod
+    def _try(self, root: Any) -> Lengths:
+        """Run the trial, and refuse the model or say which rows it takes."""
+
+    def _call(self, root: Any, at_output_layer: OutputLayer, **inputs: Any) -> torch.Tensor:
         """What the root returns as its logits."""
-        device, calls = self.wrapped.device(), []
+        calls = []
 
         def counted(hidden: torch.Tensor) -> torch.Tensor:
             calls.append(hidden.shape)
-            if hidden.shape[:-1] != (1, group.packed_tokens):
+            if hidden.shape[:-1] != inputs["input_ids"].shape:
                 raise cannot_run(self._name, "its output layer is not given one state for each token")
             return at_output_layer(hidden)
 
-        with (
-            attention.selected(self._config),
-            # Only where it is needed, because the hook breaks a compiled model's graph.
-            attention.handed_to(self._body, this) if self._root_drops_keywords else nullcontext(),
-            self._standing_in(counted),
-            explaining_fullgraph(self._name),
-        ):
-            result = root(
-                input_ids=upload(group.tokens[None], device),
-                position_ids=upload(group.positions[None], device),
-                use_cache=False,
-                **{attention.NAME: this},
-            )
+        with self._standing_in(counted), explaining_fullgraph(self._name):
+            result = root(**inputs, use_cache=False)
         if len(calls) != 1:
             raise cannot_run(self._name, f"its forward calls its output layer {len(calls)} times, not once")
         return result.logits
 
     @contextmanager
-    def _standing_in(self, at_output_layer: Callable[[torch.Tensor], torch.Tensor]) -> Iterator[None]:
+    def _standing_in(self, at_output_layer: OutputLayer) -> Iterator[None]:
         attributes = vars(self._model.get_output_embeddings())
         own = attributes.get("forward")
         attributes["forward"], self._at_output_layer = self._stand_in, at_output_layer
@@ -166,52 +152,40 @@ class Decoder:
                 attributes["forward"] = own
 
     def _head(self, hidden: torch.Tensor, group: PackedGroup) -> tuple[torch.Tensor, Head]:
-        """From the output layer's input, [1, rows, H]: the states after the final norm, and the layer."""
+        """From the output layer's input, [B, n, H]: the states after the final norm, flat, and the layer."""
         layer = self._model.get_output_embeddings()
         if hasattr(layer.weight, "device_mesh"):
             raise cannot_run(self._name, "its output layer stays sharded in the forward (tensor parallelism)")
-        factor, divisor, softcap = (
-            getattr(self._config, name, None)
-            for name in ("logit_scale", "logits_scaling", "final_logit_softcapping")
-        )
-        scale = (factor or 1) / (divisor or 1)
+        scale, softcap = configs.logit_scale(self._config), configs.logit_softcap(self._config)
         if self._config.model_type == "minicpm3":  # It scales the layer's input, and not its output.
             hidden = hidden / scale
-        return hidden[0], Head(layer.weight, layer.bias, scale, softcap, group.packed_tokens)
+        return hidden.flatten(0, 1), Head(layer.weight, layer.bias, scale, softcap, group.packed_tokens)
 
     def try_out(self) -> None:
         """Check that packing gives this model's own logits. Under fully_shard every rank must take part."""
         self.check_set_up()
-        self._root_drops_keywords = True  # until the trial shows otherwise
         # A forward of DistributedDataParallel would wait for the other ranks, and changes no logit.
         root = self.wrapped.root if self.wrapped.replicas is None else self.wrapped.replicas.module
         try:
             with _apart_from_autocast_cache():
-                layers = trial.run(
-                    self._name, root, self.shape, self.wrapped.device(), partial(self._both_ways, root)
-                )
+                self.lengths = self._try(root)
         finally:
             self.wrapped.reshard()
-        self.lengths = Lengths(self._config, windowed=any(layers.values()))
-        for layer in layers:
-            attention.follow_recomputation(layer)
         self._tried_ways_out = self._ways_out()
 
-    def _both_ways(self, root: Any, group: PackedGroup, position_ids: torch.Tensor) -> trial.Result:
-        """A packed forward that also lets the model's own output layer, and all that follows it, run."""
+    def _both_ways(self, group: PackedGroup, forward: Callable[[OutputLayer], torch.Tensor]) -> trial.Result:
+        """A forward that also lets the model's own output layer, and all that follows it, run."""
         own_forward = self._model.get_output_embeddings().forward
-        this = attention.Pass(Tree(group, self.wrapped.device()), flex=False)
         outputs: list[Output] = []
 
         def at_output_layer(hidden: torch.Tensor) -> torch.Tensor:
             outputs.extend(group_outputs(group, {}, *self._head(hidden, group)))
             return own_forward(hidden)
 
-        own = self._call(root, replace(group, positions=position_ids), this, at_output_layer)[0]
-        self._root_drops_keywords = this.dropped_by_root
+        own = forward(at_output_layer).flatten(0, 1)
         packed = outputs[-1].logits
         assert packed is not None
-        return trial.Result(packed, own[group.rows[-1]], this.layers)
+        return trial.Result(packed, own[group.rows[-1]])
 
 
 @contextmanager

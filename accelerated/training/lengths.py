@@ -8,18 +8,25 @@ from typing import Any
 import torch
 
 from ..planner import PackedGroup
+from .refusals import UNSHARED_HINT
+
+
+def mask_limits(config: Any, *, windowed: bool) -> dict[str, int | None]:
+    """Past these lengths a model needs a mask that its layers do not ask tree attention for."""
+    limits = {"attention_chunk_size": getattr(config, "attention_chunk_size", None)}
+    layer_types = getattr(config, "layer_types", None) or ["sliding_attention"]
+    if not windowed and "sliding_attention" in layer_types:
+        limits["sliding_window"] = getattr(config, "sliding_window", None)
+    return limits
 
 
 class Lengths:
-    """max_tokens: the longest row that runs as it does alone, and `limit`, the setting that says so."""
+    """max_tokens: the longest row that runs as it does alone. limit: the same in words, with its cause."""
 
-    def __init__(self, config: Any, *, windowed: bool) -> None:
-        ropes = _ropes(config)
-        # Past these a model needs a mask that its layers do not ask for, or positions that it lacks.
-        limits = {"attention_chunk_size": getattr(config, "attention_chunk_size", None)}
-        layer_types = getattr(config, "layer_types", None) or ["sliding_attention"]
-        if not windowed and "sliding_attention" in layer_types:
-            limits["sliding_window"] = getattr(config, "sliding_window", None)
+    def __init__(self, config: Any, masks: dict[str, int | None]) -> None:
+        ropes, limits = _ropes(config), dict(masks)
+        # Past this Doge keeps only its best keys, and which of two equal ones depends on the padding.
+        limits["keep_window_size"] = getattr(config, "keep_window_size", None)
         positions = getattr(config, "max_position_embeddings", None)
         if not ropes:
             limits["max_position_embeddings"] = positions
@@ -32,9 +39,10 @@ class Lengths:
             limits["max_position_embeddings, past which dynamic RoPE differs for every length"] = positions
             # A row of just that length keeps the RoPE of an earlier, longer call. A shorter one resets it.
             insort(self._switches, positions - 1)
-        self.max_tokens, self.limit = min(
+        self.max_tokens, setting = min(
             ((tokens, name) for name, tokens in limits.items() if tokens), default=(math.inf, "")
         )
+        self.limit = f"{self.max_tokens} (its {setting})" + (f". {UNSHARED_HINT}" if setting in masks else "")
 
     def divide(self, group: PackedGroup) -> list[PackedGroup]:
         """The group as one forward for each RoPE that its rows take. A prefix that both hold runs twice."""

@@ -10,7 +10,7 @@ import torch
 _ROW_ADAPTERS = {
     "XLORA": "X-LoRA runs the model a second time to weigh its adapters",
     "LILY": "Lily averages its router over all tokens, which would mix requests",
-    "SHADOW": "ShadowPEFT has attention of its own, which would mix requests",
+    "SHADOW": "ShadowPEFT has attention of its own, which could mix requests",
 }
 # Tree attention does the work of the first two. `Lengths` keeps a row within one chunk of the third.
 _ATTENTION_TYPES = ("full_attention", "sliding_attention", "chunked_attention")
@@ -27,20 +27,26 @@ _HARMLESS_KEYWORDS = (
     "output_hidden_states",
     "output_router_logits",
 )
-_NOT_CAUSAL = "its attention is not causal, so requests can share no prefix"
+_NOT_CAUSAL = "its attention is not causal, so a token would see another request's tokens or the padding"
+UNSHARED_HINT = "Use PackedModel(model, share_prefixes=False), which runs whole rows through its own layers"
 
 
 def cannot_run(name: str, cause: str) -> ValueError:
     return ValueError(f"{name} cannot run packed: {cause}")
 
 
+def cannot_share(name: str, cause: str) -> ValueError:
+    """For what stands only in the way of tree attention."""
+    return cannot_run(name, f"{cause}. {UNSHARED_HINT}")
+
+
 def check_layers(name: str, model: Any, body: torch.nn.Module) -> None:
     modules = list(body.modules())
     # Beside attention, a small recurrent branch could mix requests by less than the trial can see.
     if getattr(model, "_is_stateful", False) or any(isinstance(each, torch.nn.Conv1d) for each in modules):
-        raise cannot_run(name, "its recurrent or convolutional layers would mix requests")
+        raise cannot_share(name, "its recurrent or convolutional layers would mix requests")
     if any(getattr(each, "attn_temperature_tuning", False) and not each.use_rope for each in modules):
-        raise cannot_run(
+        raise cannot_share(
             name,
             "attn_temperature_tuning scales attention by a token's place in the pack, not by its position",
         )
@@ -50,7 +56,7 @@ def check_layer_types(name: str, config: Any) -> None:
     """Another type may act as full attention on the trial's few tokens, and differ on long rows."""
     for kind in (getattr(config, "layer_types", None) or [])[: config.num_hidden_layers]:
         if kind not in (*_ATTENTION_TYPES, *_MLP_TYPES):
-            raise cannot_run(
+            raise cannot_share(
                 name, f"its layer_types holds {kind!r}, and only {', '.join(_ATTENTION_TYPES)} are supported"
             )
 
@@ -61,7 +67,7 @@ def check_keywords(name: str, keywords: dict[str, Any]) -> None:
         raise cannot_run(name, _NOT_CAUSAL)
     for keyword, value in keywords.items():
         if value is not None and keyword not in (*_HARMLESS_KEYWORDS, "is_causal"):
-            raise cannot_run(
+            raise cannot_share(
                 name,
                 f"it gives its attention {keyword!r}, which would be ignored. A mask, bias or choice "
                 "of keys of the model's own is not supported",
@@ -72,28 +78,40 @@ def check_default_scale(name: str, layer: Any) -> None:
     """For a layer that names no scale. In transformers 5.0, only GPT-2's eager attention reads these."""
     for setting, usual in (("scale_attn_weights", True), ("scale_attn_by_inverse_layer_idx", False)):
         if getattr(layer, setting, usual) != usual:
-            raise cannot_run(name, f"it keeps {setting}={not usual} from its attention: upgrade transformers")
+            raise cannot_share(
+                name, f"in this transformers, it keeps {setting}={not usual} from its attention"
+            )
 
 
 def check_attention(name: str, reached: list[Any], layer_count: int) -> None:
     """reached: the layers that asked for tree attention in a packed forward."""
     if len(reached) < layer_count:
-        raise cannot_run(
+        raise cannot_share(
             name,
             f"only {len(reached)} of its {layer_count} layers use transformers' attention interface, and "
             "the others would mix requests",
         )
-    if any(getattr(each, "is_causal", True) is False for layer in reached for each in (layer, layer.config)):
+    check_causal(name, [*reached, *(layer.config for layer in reached)])
+
+
+def check_causal(name: str, layers_and_configs: list[Any]) -> None:
+    if any(getattr(each, "is_causal", True) is False for each in layers_and_configs):
         raise cannot_run(name, _NOT_CAUSAL)
+
+
+def check_padding_is_unseen(name: str, config: Any) -> None:
+    """Only long rows would show this, so the trial does not."""
+    if "lsh" in getattr(config, "attn_layers", ()):
+        raise cannot_run(name, "its LSH attention sorts a row's tokens, so the padding would regroup them")
 
 
 def check_adapters(name: str, model: Any) -> None:
     for adapter, config in (getattr(model, "peft_config", None) or {}).items():
         kind = getattr(config.peft_type, "value", config.peft_type)
         if config.is_prompt_learning:
-            cause = f"{kind} puts virtual tokens before each row, and a pack is one row for all requests"
+            cause = f"{kind} puts virtual tokens before each row, which no request holds"
         elif getattr(config, "alora_invocation_tokens", None):
-            cause = "activated LoRA (alora_invocation_tokens) starts at a place in each row, not in the pack"
+            cause = "activated LoRA (alora_invocation_tokens) would seek its start in the pack or the padding"
         else:
             cause = _ROW_ADAPTERS.get(kind)
         if cause:

@@ -62,6 +62,12 @@ class Schedule:
         for plan in plans:
             if not isinstance(plan, Plan):
                 raise ValueError(f"expected a Plan from Planner.plan, got {type(plan).__name__}")
+            planned_shape, _ = plan._topology
+            if planned_shape.share_prefixes and not self._decoders[0].share_prefixes:
+                raise ValueError(
+                    "the plan was priced with shared prefixes, but this PackedModel has "
+                    "share_prefixes=False and would take more memory: use Planner(packed.shape)"
+                )
         if self._in_step and hidden_from_loop.get():
             raise ValueError(
                 "this PackedModel is shared by ranks, so run_waves must keep its forwards in step: pass it "

@@ -1,17 +1,18 @@
-"""The trial on a tiny tree: packed logits must be the model's own, as nearly as rounding allows."""
+"""The trial on a tiny group: packed logits must be the model's own, as nearly as rounding allows."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch.overrides import TorchFunctionMode
 
 from ..planner import ModelShape, PackedGroup, Planner, Request
-from .refusals import cannot_run, check_attention
+from .refusals import cannot_run, cannot_share
 
 # Two rows that share a prefix, so that the second one's place in the pack differs from its position.
+# Where nothing is shared, the second one is padded.
 _ROWS = ((3, 5, 7, 11, 13, 17, 19, 23), (3, 5, 29, 31, 37))
 _ROUNDINGS_IN_A_LAYER = 16
 _ROUNDINGS_IN_THE_HEAD = 4  # the product, the bias, a scale and a cap
@@ -25,52 +26,49 @@ class Result(NamedTuple):
 
     packed: torch.Tensor
     own: torch.Tensor
-    windows: dict[torch.nn.Module, int | None]  # of each attention layer that was reached
 
 
-def run(
-    name: str,
-    root: Any,
-    shape: ModelShape,
-    device: torch.device,
-    forward: Callable[[PackedGroup, torch.Tensor], Result],
-) -> dict[torch.nn.Module, int | None]:
-    """Refuse the model, or return each attention layer's window. `forward` takes a group and position ids."""
-    group = tiny_group(shape, grad_enabled=False, logits=True)
-    with _conditions(root), _Precisions() as precisions:
-        # First, so that a model which cannot run at all gives its own error.
-        alone = root(input_ids=group.tokens[group.rows[-1]][None].to(device), use_cache=False).logits[0]
-        try:
-            result = forward(group, group.positions)
-            moved = forward(group, group.positions.flip(0))
-        except torch.OutOfMemoryError:
-            raise
-        except (TypeError, LookupError, AttributeError, RuntimeError) as error:
-            raise cannot_run(name, f"it takes no custom attention and positions ({error!r})") from error
-    check_attention(name, list(result.windows), shape.num_layers)
+class Trial:
+    """Run the tiny group inside `with`, and then check the result against the last row run alone."""
 
-    def compare(expected: torch.Tensor, allowed: float, cause: str) -> None:
-        if (error := _relative_error(result.packed, expected)) > allowed:
-            raise cannot_run(
-                name,
-                f"on a trial, its packed logits differ from its own by {error:.2g} of their size, where "
-                f"rounding explains {allowed:.2g}: {cause}",
-            )
+    def __init__(self, name: str, root: Any, shape: ModelShape, device: torch.device) -> None:
+        self._name, self._root, self._shape = name, root, shape
+        self._last_row = torch.tensor([_ROWS[-1]], device=device) % shape.vocab_size
+        self._precisions = _Precisions()
 
-    compare(
-        result.own,
-        tolerance(shape, precisions.dtypes, layers=False),
-        "something changes them after the output layer's product",
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            stack.enter_context(_conditions(self._root))
+            stack.enter_context(self._precisions)
+            # First, so that a model which cannot run at all gives its own error.
+            self._alone = self._root(input_ids=self._last_row, use_cache=False).logits[0]
+            self._entered = stack.pop_all()
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        self._entered.close()
+
+    def check_output_layer(self, result: Result) -> None:
+        allowed = tolerance(self._shape, self._precisions.dtypes, layers=False)
+        if difference := _difference(result.packed, result.own, allowed):
+            cause = "something changes them after the output layer's product"
+            raise cannot_run(self._name, f"{difference}: {cause}")
+
+    def check_layers(self, result: Result, cause: str, *, allow_16_bits: bool = True) -> None:
+        dtypes = self._precisions.dtypes if allow_16_bits else [torch.float32]
+        if difference := _difference(result.packed, self._alone, tolerance(self._shape, dtypes, layers=True)):
+            refusal = cannot_share if self._shape.share_prefixes else cannot_run
+            raise refusal(self._name, f"{difference}: {cause}")
+
+
+def _difference(packed: torch.Tensor, expected: torch.Tensor, allowed: float) -> str | None:
+    error = _relative_error(packed, expected)
+    if error <= allowed:
+        return None
+    return (
+        f"on a trial, its packed logits differ from its own by {error:.2g} of their size, where rounding "
+        f"explains {allowed:.2g}"
     )
-    # Wrong positions can move the logits by less than 16-bit rounding may, so this gets no such allowance.
-    if torch.equal(result.packed, moved.packed):
-        compare(alone, tolerance(shape, [torch.float32], layers=True), "it ignores position_ids")
-    compare(
-        alone,
-        tolerance(shape, precisions.dtypes, layers=True),
-        "its layers see more than a token's own row and position",
-    )
-    return result.windows
 
 
 def tiny_group(shape: ModelShape, *, grad_enabled: bool, logits: bool) -> PackedGroup:

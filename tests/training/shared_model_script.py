@@ -206,7 +206,7 @@ def expected_step(number, reference, no_grad, settings_json):
     return loss, gradient, model
 
 
-def train(wrap, *, reference=None, no_grad=True, run=step, steps=2, **settings):
+def train(wrap, *, reference=None, no_grad=True, run=step, steps=2, share_prefixes=True, **settings):
     """The worst errors over steps with an update between them, which a stale parameter would not survive."""
     model = wrap(make_model(**settings))
     checkpoints = {}
@@ -214,7 +214,7 @@ def train(wrap, *, reference=None, no_grad=True, run=step, steps=2, **settings):
         checkpoints["ref"] = getattr(model, "module", model).disable_adapter
     elif reference == "sharded":
         checkpoints["ref"] = sharded(make_reference())
-    packed = PackedModel(model, checkpoints=checkpoints)
+    packed = PackedModel(model, checkpoints=checkpoints, share_prefixes=share_prefixes)
     optimizer = torch.optim.SGD(model.parameters(), lr=LEARNING_RATE)
     items, errors = work_of_all(reference, no_grad)[RANK], []
     for number in range(steps):
@@ -364,6 +364,7 @@ for kind, wrap in WRAPPERS.items():
         "tied, recomputed": partial(train, wrap, tie_word_embeddings=True, recompute="plain", steps=1),
         "reentrant": partial(train, wrap, recompute="reentrant", steps=1),
         "sharded reference": partial(train, wrap, reference="sharded", steps=1),
+        "unshared": partial(train, wrap, reference="sharded", steps=1, share_prefixes=False),
         "two RoPEs": partial(train, wrap, rope_parameters=LONGROPE, steps=1),
         "adapter, both with gradients": partial(train, wrap, lora=True, reference="adapter", no_grad=False),
         "plain backward": partial(train, wrap, run=plain_backward, steps=1),

@@ -79,6 +79,10 @@ def test_it_names_the_setting_with_which_a_model_with_experts_trains(with_trl):
     assert with_trl[1]["experts, no router's loss"][0] <= TOLERANCE
 
 
+def test_it_trains_without_sharing_prefixes(with_trl):
+    assert with_trl[1]["unshared"][0] <= TOLERANCE
+
+
 def test_it_refuses_another_release_of_trl(with_trl):
     assert "TRL 1.20, but 1.21.0 is installed" in with_trl[1]["another release"][0]
 

@@ -38,6 +38,7 @@ def test_uneven_work_empty_waves_and_other_splits_give_the_mean_gradient(seen, s
         "tied, recomputed",
         "reentrant",
         "sharded reference",
+        "unshared",
         "two RoPEs",
         "adapter, both with gradients",
         "plain backward",

@@ -104,14 +104,15 @@ def unsupported():
     return trainer._get_per_token_logps_and_entropies(None, None, None, 1, pixel_values=torch.ones(2))
 
 
-def with_experts(**settings):
+def with_experts(share_prefixes=True, **settings):
     AcceleratorState._reset_state()
     sizes = {"hidden_size": 32, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 8}
     model = AutoModelForCausalLM.from_config(MixtralConfig(vocab_size=32, **sizes))
     settings |= {"max_steps": 1, "max_completion_length": 2, "bf16": False}
     config = GRPOConfig(SAVED, use_cpu=True, save_strategy="no", disable_tqdm=True, **settings)
-    trainer = Checked(args=config, **EXAMPLE["toy_task"]() | {"model": model})
+    trainer = Checked(args=config, share_prefixes=share_prefixes, **EXAMPLE["toy_task"]() | {"model": model})
     trainer.train()
+    assert [packed.shape.share_prefixes for packed, _ in trainer._packed.values()] == [share_prefixes]
     return max(trainer.errors)
 
 
@@ -141,6 +142,7 @@ if SIZE == 1:
         "entropy_coef": partial(beside_trl, entropy_coef=0.5, **UNEVEN),
         "experts": with_experts,
         "experts, no router's loss": partial(with_experts, router_aux_loss_coef=0.0),
+        "unshared": partial(with_experts, share_prefixes=False, router_aux_loss_coef=0.0),
         "another release": on_another_release,
         "float32 head": partial(beside_trl, cast_lm_head_to_fp32=True),
     }
