@@ -24,6 +24,8 @@ class ModelShape:
 
     `recompute` says that the backward recomputes each layer. It only lowers the unmeasured estimate.
     Without `share_prefixes`, a group runs as a table of whole rows, each padded to the longest.
+    In a mixture of experts, a token passes through `experts_per_token` of a layer's `num_experts`, each an
+    MLP that is `expert_size` wide. They change only what is assumed where nothing was measured.
     """
 
     hidden_size: int
@@ -32,12 +34,21 @@ class ModelShape:
     dtype_bytes: int
     recompute: bool = field(default=False, kw_only=True)
     share_prefixes: bool = field(default=True, kw_only=True)
+    num_experts: int = field(default=0, kw_only=True)
+    experts_per_token: int = field(default=0, kw_only=True)
+    expert_size: int = field(default=0, kw_only=True)
 
     def __post_init__(self) -> None:
         for name in ("hidden_size", "num_layers", "vocab_size", "dtype_bytes"):
             object.__setattr__(self, name, whole(name, getattr(self, name), least=1, most=2**31))
         for name in ("recompute", "share_prefixes"):
             flag(name, getattr(self, name))
+        experts = ("num_experts", "experts_per_token", "expert_size")
+        for name in experts:
+            object.__setattr__(self, name, whole(name, getattr(self, name), least=0, most=2**31))
+        missing = [name for name in experts if getattr(self, name) == 0]
+        if 0 < len(missing) < len(experts):
+            raise ValueError(f"{missing[0]} is 0, but a model with experts needs all of {', '.join(experts)}")
 
 
 @dataclass(frozen=True, eq=False)

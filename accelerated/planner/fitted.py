@@ -32,16 +32,24 @@ def _priors(shape: ModelShape) -> tuple[Prior, Prior]:
     """Without gradients, and with them."""
     width_bytes = shape.hidden_size * shape.dtype_bytes
     weight_bytes = (12 * shape.num_layers * shape.hidden_size + 2 * shape.vocab_size) * width_bytes
-    widths = shape.num_layers + 2 * _LAYER_WIDTHS if shape.recompute else shape.num_layers * _LAYER_WIDTHS
+    weight_bytes += 3 * shape.num_layers * shape.num_experts * shape.expert_size * width_bytes
+    # Each expert of a token holds its own input and output, and the four inner vectors of a gated MLP.
+    routed_bytes = shape.experts_per_token * (2 * width_bytes + 4 * shape.expert_size * shape.dtype_bytes)
+    layer_bytes = _LAYER_WIDTHS * width_bytes + routed_bytes
+    forward_bytes = _FORWARD_WIDTHS * width_bytes + routed_bytes
+    if shape.recompute:
+        graph_bytes = shape.num_layers * width_bytes + 2 * layer_bytes
+    else:
+        graph_bytes = shape.num_layers * layer_bytes
 
     def prior(token_bytes: int, output_factor: int, one_time_bytes: int) -> Prior:
         plausible_bytes = _PLAUSIBLE_PRIORS * token_bytes + _PLAUSIBLE_LOGIT_BYTES * shape.vocab_size
         return Prior(token_bytes, output_factor, one_time_bytes, plausible_bytes)
 
     return (
-        prior(_FORWARD_WIDTHS * width_bytes, 1, min(_LIBRARY_WORKSPACE_BYTES, weight_bytes // 8)),
+        prior(forward_bytes, 1, min(_LIBRARY_WORKSPACE_BYTES, weight_bytes // 8)),
         # The first backward after gradients were dropped allocates them again, beside their temporaries.
-        prior(widths * width_bytes, 3, 2 * weight_bytes),
+        prior(graph_bytes, 3, 2 * weight_bytes),
     )
 
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 STATE_FORMAT = 1
 MAX_TP = 4096
+# Not the experts: they change no measurement, and a state that was saved without them must still load.
 _STORED_SHAPE = ("hidden_size", "num_layers", "vocab_size", "dtype_bytes", "recompute")
 
 _PRICINGS: dict[str, Callable[[ModelShape], Pricing]] = {"fitted": FittedPricing, "art": ArtPricing}

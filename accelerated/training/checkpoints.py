@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import replace
+from operator import attrgetter
 from typing import Any, cast
 
 import torch
@@ -14,6 +14,7 @@ from .graphs import Forward
 from .refusals import check_distinct
 
 Switch = Callable[[], AbstractContextManager[Any]]
+_sizes = attrgetter("hidden_size", "num_layers", "vocab_size", "dtype_bytes")
 
 
 class Checkpoint:
@@ -90,7 +91,7 @@ def read_checkpoint(name: Any, given: Any, main: Decoder) -> Checkpoint:
     if isinstance(given, torch.nn.Module):
         decoder = type(main)(given)
         check_distinct(name, given, main.wrapped.root)
-        if replace(decoder.shape, recompute=main.shape.recompute) != main.shape:
+        if _sizes(decoder.shape) != _sizes(main.shape):
             raise ValueError(f"checkpoint {name!r} has {decoder.shape}, but the model has {main.shape}")
         return Checkpoint(decoder)
     if isinstance(given, AbstractContextManager) or not callable(given):

@@ -46,6 +46,7 @@ class Decoder(ABC):
             layer.weight.element_size(),
             recompute=_recomputes(self._model),
             share_prefixes=self.share_prefixes,
+            **configs.experts(self._config),
         )
         self._enclosing = [each for each in root.modules() if layer in each.modules()]
         self._at_output_layer: OutputLayer | None = None

@@ -124,3 +124,11 @@ def test_both_remedies_that_a_refusal_names_let_a_group_run():
         list(Planner(DECODER).waves([group], 10 * GIB))
     assert len(list(Planner(DECODER).waves(group, 10 * GIB))) == 8
     assert len(list(Planner(ModelShape(896, 24, 151_936, 2, recompute=True)).waves([group], 10 * GIB))) == 1
+
+
+def test_the_first_gradient_of_all_the_experts_is_not_taken_for_a_rate():
+    """Qwen3-30B-A3B's gradients take 57 GiB, and its activations 12 MB a token."""
+    planner = Planner(ModelShape(2048, 48, 151_936, 2, num_experts=128, experts_per_token=8, expert_size=768))
+    planner.observe(planner.plan([Request([1] * 500, top_k=1)]), 57 * GIB + 500 * 12 * 10**6)
+    twice = planner.lower_bound([Request([1] * 1000, top_k=1)])
+    assert 57 * GIB + 1000 * 12 * 10**6 <= twice.required_bytes <= 100 * GIB

@@ -181,6 +181,9 @@ def test_an_endless_call_is_refused(shape):
     [
         (lambda shape: ModelShape(0, 1, 1, 1), "hidden_size"),
         (lambda shape: ModelShape(1, 1, 1, torch.bfloat16), "dtype_bytes"),
+        (lambda shape: ModelShape(1, 1, 1, 1, share_prefixes=0), "share_prefixes"),
+        (lambda shape: ModelShape(1, 1, 1, 1, expert_size=-1), "expert_size"),
+        (lambda shape: ModelShape(1, 1, 1, 1, num_experts=8, expert_size=4), "experts_per_token"),
         (lambda shape: Planner((8, 4, 32, 2)), "shape"),
         (lambda shape: Planner(shape, tp=0), "tp"),
         (lambda shape: Planner(shape, tp=4097), "tp"),

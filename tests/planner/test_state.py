@@ -3,6 +3,7 @@
 import copy
 import json
 import math
+from dataclasses import replace
 
 import pytest
 
@@ -63,6 +64,14 @@ def test_damage_anywhere_in_the_state_is_refused_and_changes_nothing(planner, ju
         with pytest.raises(ValueError, match="cannot load the planner state"):
             target.load_state_dict(damaged[0])
         assert target.state_dict() == before
+
+
+def test_state_that_was_learned_before_the_shape_had_its_experts_loads(planner, shape):
+    with_experts = replace(shape, num_experts=8, experts_per_token=2, expert_size=4)
+    loaded = Planner(with_experts, pricing=planner.pricing)
+    loaded.load_state_dict(planner.state_dict())
+    cost = loaded.lower_bound(REQUESTS)
+    assert cost.trusted and cost.required_bytes >= 50_000
 
 
 def test_state_of_another_set_up_or_format_is_refused(planner, shape):
