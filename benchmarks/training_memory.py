@@ -26,7 +26,7 @@ from bystander.accelerated import (
 )
 
 from .frame import Row, Unavailable, require_cuda
-from .training_models import GIB, make_decoder, memory_cap
+from .training_models import GIB, UNSHARED, make_decoder, memory_cap
 
 CAP_BYTES = 16 * GIB
 WAVE_COUNT = 210
@@ -38,6 +38,8 @@ TRIALS = {
     "llama": ("llama", False, 7),
     "qwen2, expandable": ("qwen2", True, 8),
     "llama, expandable": ("llama", True, 9),
+    "gpt_oss": ("gpt_oss", False, 10),
+    "lfm2, unshared": ("lfm2", False, 11),
 }
 KINDS = ("targets", "multi", "top_k", "logits", "hidden")
 
@@ -110,8 +112,8 @@ class Trial:
     refused: int = 0
 
 
-def measure(model: Any, wave_count: int, seed: int) -> Trial:
-    packed = PackedModel(model)
+def measure(model: Any, wave_count: int, seed: int, share_prefixes: bool = True) -> Trial:
+    packed = PackedModel(model, share_prefixes=share_prefixes)
     fitted, art = Planner(packed.shape), Planner(packed.shape, pricing="art")
     meter = MemoryMeter(model.device)
     trial = Trial([], meter.headroom)
@@ -147,7 +149,7 @@ def _record(batch: Batch[Output], art: Planner) -> dict[str, Any]:
 
 def _capped_trial(kind: str, seed: int) -> Trial:
     with memory_cap(CAP_BYTES):
-        return measure(make_decoder(kind), WAVE_COUNT, seed)
+        return measure(make_decoder(kind), WAVE_COUNT, seed, share_prefixes=kind not in UNSHARED)
 
 
 def plot(trials: dict[str, Trial], path: Path) -> None:
@@ -194,17 +196,25 @@ def rows_of(kind: str, trial: Trial) -> Iterator[Row]:
         )
 
 
-def suite() -> Iterator[Row]:
-    if torch.cuda.mem_get_info(require_cuda())[0] < len(TRIALS) * (CAP_BYTES + GIB):
-        raise Unavailable(f"needs {len(TRIALS) * (CAP_BYTES // GIB + 1)} GiB of free GPU memory")
+def _run_together(names: list[str]) -> dict[str, Trial]:
     # A process for each trial, so that each has its own allocator and meets its own one-time costs.
     with ExitStack() as stack:
         running = {}
-        for name, (kind, expandable, seed) in TRIALS.items():
+        for name in names:
+            kind, expandable, seed = TRIALS[name]
             os.environ["PYTORCH_CUDA_ALLOC_CONF"] = f"expandable_segments:{expandable}"
             pool = stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
             running[name] = pool.submit(_capped_trial, kind, seed)
-        trials = {name: future.result() for name, future in running.items()}
+        return {name: future.result() for name, future in running.items()}
+
+
+def suite() -> Iterator[Row]:
+    at_once = torch.cuda.mem_get_info(require_cuda())[0] // (CAP_BYTES + GIB)
+    if at_once == 0:
+        raise Unavailable(f"needs {CAP_BYTES // GIB + 1} GiB of free GPU memory")
+    trials: dict[str, Trial] = {}
+    for start in range(0, len(TRIALS), at_once):
+        trials |= _run_together(list(TRIALS)[start : start + at_once])
     FOLDER.mkdir(parents=True, exist_ok=True)
     records = {kind: asdict(trial) for kind, trial in trials.items()}
     (FOLDER / "training_estimates.json").write_text(json.dumps(records), encoding="utf-8")

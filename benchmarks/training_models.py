@@ -27,7 +27,26 @@ DECODERS: dict[str, dict[str, Any]] = {
         "vocab_size": 32_000,
         "tie_word_embeddings": False,
     },
+    "gpt_oss": {
+        "hidden_size": 1024,
+        "num_hidden_layers": 8,
+        "intermediate_size": 1024,
+        "num_local_experts": 8,
+        "num_attention_heads": 24,
+        "num_key_value_heads": 3,
+        "vocab_size": 201_088,
+    },
+    "lfm2": {
+        "hidden_size": 1024,
+        "num_hidden_layers": 9,
+        "layer_types": ["conv", "conv", "full_attention"] * 3,
+        "intermediate_size": 6656,
+        "num_attention_heads": 16,
+        "num_key_value_heads": 8,
+        "vocab_size": 65_536,
+    },
 }
+UNSHARED = ("lfm2",)
 
 
 def make_decoder(kind: str, *, recompute: bool = False) -> Any:

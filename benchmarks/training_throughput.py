@@ -45,13 +45,15 @@ def draw_groups(count: int, vocab_size: int, seed: int) -> Groups:
     return groups
 
 
-def planned(model: Any) -> Step:
-    packed = PackedModel(model)
+def planned(model: Any, share_prefixes: bool = True) -> Step:
+    packed = PackedModel(model, share_prefixes=share_prefixes)
     planner, meter = Planner(packed.shape), MemoryMeter(model.device)
 
     def step(groups: Groups) -> torch.Tensor:
         total = torch.zeros((), device=model.device)
-        for batch in run_waves(planner, groups, packed, meter):
+        # With nothing to share, a group need not stay in one wave.
+        items = groups if share_prefixes else [[request] for group in groups for request in group]
+        for batch in run_waves(planner, items, packed, meter):
             score = torch.cat([output.target_logprobs for group in batch.outputs for output in group]).sum()
             batch.backward(-score)
             total += score.detach()
@@ -122,26 +124,36 @@ def suite() -> Iterator[Row]:
         seconds, score = statistics.median_low(timed(model, step, groups) for _ in range(3))
         return tokens / seconds, score
 
+    def warm_rate(step: Step) -> tuple[float, float]:
+        torch.cuda.empty_cache()
+        timed(model, step, groups)
+        return rate(step)
+
+    notes = {
+        "shared": f"packing removes {1 - plan.packed_tokens / tokens:.0%} of {tokens:,} tokens",
+        "unshared": "",
+    }
     with memory_cap(CAP_BYTES):
-        ours = planned(model)
-        timed(model, ours, groups)
-        ours_rate, ours_score = rate(ours)
-        for name, score_of, target in (
-            ("its own loss", _own_head, 2.4),
-            ("our sliced head", _sliced_head, None),
+        ours = {way: warm_rate(planned(model, share_prefixes=way == "shared")) for way in notes}
+        for name, score_of, targets in (
+            ("its own loss", _own_head, {"shared": 2.4, "unshared": 1.3}),
+            ("our sliced head", _sliced_head, {}),
         ):
             size = largest_batch(model, score_of, groups)
             peer_rate, peer_score = rate(partial(padded, model, score_of, size))
-            # Logits near 1 carry a bfloat16 rounding of 2**-8, against log-probabilities near -12.
-            if not math.isclose(ours_score, peer_score, rel_tol=2**-8 / 12):
-                raise AssertionError(f"the summed log-probabilities differ: {ours_score} and {peer_score}")
-            yield Row(
-                f"forward and backward, against the padded model with {name}",
-                "tokens/s",
-                ours_rate,
-                peer_rate,
-                f"at {size} rows a micro-batch",
-                min_speedup=target,
-                higher_is_better=True,
-                note=f"packing removes {1 - plan.packed_tokens / tokens:.0%} of {tokens:,} tokens",
-            )
+            for way, (ours_rate, ours_score) in ours.items():
+                # Logits near 1 carry a bfloat16 rounding of 2**-8, against log-probabilities near -12.
+                if not math.isclose(ours_score, peer_score, rel_tol=2**-8 / 12):
+                    raise AssertionError(
+                        f"the summed log-probabilities differ: {ours_score} and {peer_score}"
+                    )
+                yield Row(
+                    f"forward and backward, {way}, against the padded model with {name}",
+                    "tokens/s",
+                    ours_rate,
+                    peer_rate,
+                    f"at {size} rows a micro-batch",
+                    min_speedup=targets.get(way),
+                    higher_is_better=True,
+                    note=notes[way],
+                )
