@@ -116,7 +116,8 @@ def suite() -> Iterator[Row]:
         results = list(sweep(kinds()))
     verdicts = {name: (shared.verdict, unshared.verdict) for name, shared, unshared in results}
     unbuilt = [kind for kind in kinds() if kind not in verdicts]
-    yield Row("architectures that did not build", "", len(unbuilt), note=", ".join(unbuilt))
+    most = len(kinds()) // 5  # Or a sweep in which nothing builds would meet every target.
+    yield Row("architectures that did not build", "", len(unbuilt), max_value=most, note=", ".join(unbuilt))
     built = f"of {len(verdicts)} set-ups, from {len(kinds()) - len(unbuilt)} architectures"
     for place, way in enumerate(("shared", "unshared")):
         yield Row(
