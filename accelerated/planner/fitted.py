@@ -34,9 +34,11 @@ def _priors(shape: ModelShape) -> tuple[Prior, Prior]:
     weight_bytes = (12 * shape.num_layers * shape.hidden_size + 2 * shape.vocab_size) * width_bytes
     weight_bytes += 3 * shape.num_layers * shape.num_experts * shape.expert_size * width_bytes
     # Each expert of a token holds its own input and output, and the four inner vectors of a gated MLP.
-    routed_bytes = shape.experts_per_token * (2 * width_bytes + 4 * shape.expert_size * shape.dtype_bytes)
-    layer_bytes = _LAYER_WIDTHS * width_bytes + routed_bytes
-    forward_bytes = _FORWARD_WIDTHS * width_bytes + routed_bytes
+    # While they are computed, gpt-oss has two more.
+    inner_bytes = shape.expert_size * shape.dtype_bytes
+    expert_bytes = 2 * width_bytes + 4 * inner_bytes
+    layer_bytes = _LAYER_WIDTHS * width_bytes + shape.experts_per_token * expert_bytes
+    forward_bytes = _FORWARD_WIDTHS * width_bytes + shape.experts_per_token * (expert_bytes + 2 * inner_bytes)
     if shape.recompute:
         graph_bytes = shape.num_layers * width_bytes + 2 * layer_bytes
     else:

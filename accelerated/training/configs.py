@@ -27,9 +27,8 @@ def logit_scale(config: Any) -> float:
         return 1
     if config.model_type == "hyperclovax":  # The others divide by it.
         return config.logits_scaling
-    return (_first(config, "logit_scale", "lm_head_multiplier") or 1) / (
-        _first(config, "logits_scaling") or 1
-    )
+    factor, divisor = _first(config, "logit_scale", "lm_head_multiplier"), _first(config, "logits_scaling")
+    return (factor or 1) / (divisor or 1)
 
 
 def logit_softcap(config: Any) -> float | None:
