@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from random import Random
 from typing import Any
 
 import torch
@@ -27,6 +28,7 @@ _SUMMING = re.compile(r"mm$|mv$|dot$|conv|linear|lstm|gru|rnn|attention|sum$|mea
 _CASTS = frozenset({"_to_copy", "to", "copy"})
 # A whole number that is this many units or more may have been rounded to be whole.
 _WHOLE_BY_CHANCE = 1 / 16
+_BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 _HALF_PRECISION = "not compared: gaps of a few percent, which half precision may explain"
 
 
@@ -62,8 +64,7 @@ class OtherRounding(_Mode):
 
     def __init__(self, seed: int, mask: torch.Tensor | None = None) -> None:
         super().__init__()
-        self._seed = seed
-        self._generators: dict[torch.device, torch.Generator] = {}
+        self._multiplier = Random(seed).getrandbits(63) | 1
         self._from_the_mask = None if mask is None else {_memory(mask)}
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -106,15 +107,15 @@ class OtherRounding(_Mode):
         return is_structure
 
     def _move(self, output: torch.Tensor, unit: float) -> None:
-        """Whole numbers stay, since they are counts or flags more often than not."""
+        """Equal values move alike, as they round alike, or `clipped > unclipped` would be true at random.
+
+        Whole numbers stay, since they are counts or flags more often than not.
+        """
         if output.element_size() == 2:
             trace.mark(_HALF_PRECISION)
-        if output.device not in self._generators:
-            self._generators[output.device] = torch.Generator(output.device).manual_seed(self._seed)
-        generator, values = self._generators[output.device], output.detach()
-        steps = torch.randint(
-            -1, 2, output.shape, generator=generator, dtype=output.dtype, device=output.device
-        )
+        values = output.detach()
+        hashes = values.abs().view(_BITS[values.element_size()]).long().mul_(self._multiplier)
+        steps = hashes.bitwise_right_shift_(40).remainder_(3).sub_(1).to(values.dtype)
         steps.masked_fill_((values.frac() == 0) & (values.abs() < _WHOLE_BY_CHANCE / unit), 0)
         values.mul_(steps.mul_(unit).add_(1))
 

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from hypothesis import assume
 from torch import Tensor
 
 from bystander.harness import Gate, Unsupported, stand_ins
@@ -123,6 +124,8 @@ ALGORITHM = Config(gamma=0.9, lam=0.8, gdpo_reward_keys=["score"])
 
 
 def advantages(estimator: Callable[..., Any], mask: Tensor, **inputs: Any) -> dict[str, Tensor]:
+    if "passk" in estimator.__name__:  # It refuses a prompt that has only one sample.
+        assume(1 not in inputs["index"][mask.any(1)].bincount())
     if "index" in inputs:
         inputs["index"] = np.array([f"prompt {group}" for group in inputs["index"].tolist()], dtype=object)
     if "values" in inputs and not PASSES_COUNTS:

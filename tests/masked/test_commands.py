@@ -35,7 +35,7 @@ def test_a_failure_is_small_readable_and_replays(bystander, write_gate, subject)
     gate, old = write_gate(LOSS_GATE), subject("old", LOSS.format(DILUTED))
     output = bystander("check", old, *gate, "--law", "*idle*", expect=1)
     shown = [" ".join(line.split()) for line in output.strip().splitlines()]
-    assert shown.pop(1) == "target: loss"
+    assert [shown.pop(1), shown.pop(2)] == ["target: loss", "broken outputs: result, gradient of x"]
     assert shown[:7] == [
         "masked.idle-row-inert is broken on old (torch)",
         "A row with no active token changes nothing.",
@@ -45,7 +45,7 @@ def test_a_failure_is_small_readable_and_replays(bystander, write_gate, subject)
         "mask | 1 | 1",
         "| | 0",
     ]
-    assert shown[7:9] == ["input x | 1 | 1", "| | (1.5)"]
+    assert shown[7:9] == ["input x | -1.5 | -1.5", "| | (0)"]
     assert shown[15:17] == ["expected: -0.5 (plain batch)", "actual: -0.25 (with an idle row)"]
     replay = replay_command(output)[1:]
     assert "with an idle row" in bystander(*replay, expect=1)

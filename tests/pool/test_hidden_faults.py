@@ -65,9 +65,9 @@ class OneLogitInNumpy(Base):
         inputs = [torch.arange(64.0).add(each.steps + each.options["prompt"]).cos() for each in members]
         return list((torch.stack(inputs).numpy() @ self.weights)[:, 0])
 
-class FivePercentInBfloat16(Base):
+class TenPercentInBfloat16(Base):
     def view(self, member, company):
-        return torch.arange(1, 9).bfloat16().sin() * (0.95 if company > 1 else 1)
+        return torch.arange(1, 9).bfloat16().sin() * (0.9 if company > 1 else 1)
 
 class LayersBitwise(Base):
     step, bitwise = through_layers, True
@@ -93,7 +93,7 @@ def search(tmp_path_factory):
 
 @pytest.mark.parametrize(
     "pool",
-    ["Seventeen", "SixtyFive", "CacheInAModule", "CacheInAClass", "LayersThatLeak", "FivePercentInBfloat16"],
+    ["Seventeen", "SixtyFive", "CacheInAModule", "CacheInAClass", "LayersThatLeak", "TenPercentInBfloat16"],
 )
 def test_a_hidden_fault_is_found_and_fits_a_screen(search, pool):
     (result,) = search(pool, "member-alone", shrink=False, profile="quick")

@@ -11,7 +11,7 @@ def _why_unanswered(outcome: Outcome) -> str | None:
     """The cause, and how to declare it. A case that the gate discarded with `assume` has none."""
     for refusal in () if outcome.findings else outcome.refusals:
         if refusal.way is Way.EXCEPTION:
-            return f"the subject raised {refusal.actual}. {refusal.detail[0]}"
+            return f"the subject raised {refusal.actual.rstrip('.')}. {refusal.detail[0]}"
         if refusal.leak == 1:
             return f"{refusal.what} was all NaN or infinite. {refusal.detail[0]}"
     is_left_out = outcome.discarded or f"not compared: {outcome.hollow}" in outcome.marks

@@ -94,7 +94,7 @@ def reached_line(results: Sequence[Result]) -> str | None:
     states = ", ".join(
         f"{state} ({times})" for state, times in reached if not state.startswith(_NOT_COMPARED)
     )
-    examples = count(sum(result.examples for result in results), "example")
+    examples = count(sum(result.examples + result.large_examples for result in results), "example")
     return f"hard states reached in {examples}: {states}" if states else None
 
 

@@ -126,3 +126,10 @@ declare(
     {"x": PerToken(1, 2, dtype=torch.bfloat16)},
     "token",
 )
+
+
+@gate.masked({"x": PerToken(-0.3, 0.3)}, output="scalar", name="a clipped share")
+def clipped_share(x, mask):
+    """Most tokens compare two equal products."""
+    ratio = x.exp()
+    return ((-0.7 * ratio.clamp(0.75, 1.33) > -0.7 * ratio) & mask).float().mean()
