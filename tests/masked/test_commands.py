@@ -46,7 +46,7 @@ def test_a_failure_is_small_readable_and_replays(bystander, write_gate, subject)
         "| | 0",
     ]
     assert shown[7:9] == ["input x | -1.5 | -1.5", "| | (0)"]
-    assert shown[15:17] == ["expected: -0.5 (plain batch)", "actual: -0.25 (with an idle row)"]
+    assert shown[15:17] == ["expected: -1.5 (plain batch)", "actual: -0.75 (with an idle row)"]
     replay = replay_command(output)[1:]
     assert "with an idle row" in bystander(*replay, expect=1)
 

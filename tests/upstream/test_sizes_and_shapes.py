@@ -4,26 +4,30 @@ from pathlib import Path
 
 import pytest
 
-from tests.upstream.masked_helpers import seeds
+from tests.searching import Searcher, statuses
 
 pytestmark = pytest.mark.download
 GATES = Path(__file__).with_name("gates")
+TEN_SEEDS = pytest.param(range(10), marks=pytest.mark.findings, id="ten seeds")
 
 
-@pytest.mark.parametrize(("release", "number"), seeds("speechbrain==1.1.2", id="speechbrain", in_ci=True))
-def test_speechbrain_counts_a_padded_frame(report, release, number):
-    options = ("--gate", GATES / "speechbrain_gate.py", "--law", "masked.values-inert", "--seed", number)
-    results = report("check", release, *options, expect=1)["results"]
-    assert [(each["target"], each["status"]) for each in results] == [
-        ("mse_loss", "broken"),
-        ("InputNormalization", "broken"),
-    ]
+@pytest.mark.parametrize("seeds", [pytest.param([0], id="one seed"), TEN_SEEDS])
+def test_speechbrain_counts_a_padded_frame(seeds):
+    with Searcher("speechbrain==1.1.2", [GATES / "speechbrain_gate.py"], family="masked") as search:
+        for target in ("mse_loss", "InputNormalization"):
+            assert statuses(search(target, "values-inert", seeds, shrink=False)) == ["broken"] * len(seeds)
 
 
-@pytest.mark.parametrize(("release", "number"), seeds("transformers==5.14.1", id="zamba2"))
-def test_zamba2_leaks_later_tokens_into_an_earlier_chunk(report, release, number):
-    options = ("--gate", GATES / "zamba2_gate.py", "--law", "masked.padding-inert", "--seed", number)
-    sides = ("--old", release, "--new", "transformers==5.15.0", "--with-deps")
+@pytest.mark.parametrize("seeds", [TEN_SEEDS])
+def test_zamba2_leaks_later_tokens_into_an_earlier_chunk(seeds):
+    with Searcher("transformers==5.14.1", [GATES / "zamba2_gate.py"], family="masked") as search:
+        assert statuses(search("*", "padding-inert", seeds, shrink=False)) == ["broken"] * len(seeds)
+
+
+@pytest.mark.findings
+def test_zamba2s_fix_is_proved_on_a_row_of_two_chunks(report):
+    options = ("--gate", GATES / "zamba2_gate.py", "--law", "masked.padding-inert")
+    sides = ("--old", "transformers==5.14.1", "--new", "transformers==5.15.0")
     (result,) = report("control", *sides, *options, expect=0)["results"]
     case = result["old"]["counterexample"]
     assert max(case["lengths"]) + case["padding"] > 256

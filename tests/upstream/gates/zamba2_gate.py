@@ -6,6 +6,8 @@ from transformers import Zamba2Config, Zamba2Model
 from bystander.harness import Gate
 from bystander.properties import PerToken
 
+WITH_DEPS = True
+
 gate = Gate()
 torch.manual_seed(0)
 sizes = {"vocab_size": 8, "hidden_size": 8, "mamba_d_state": 2, "n_mamba_heads": 1, "num_attention_heads": 1}
