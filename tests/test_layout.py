@@ -87,6 +87,8 @@ def test_another_projects_gate_uses_only_the_public_interface():
     [
         ("bystander.accelerated", {"pytest", "hypothesis", "triton", "transformers", "nemo"}),
         ("bystander.harness.cli", {"torch", "hypothesis", "pytest"}),
+        ("bystander.properties.pool.cases", {"torch"}),
+        ("bystander.properties.masked.cases", {"torch"}),
         ("bystander.harness.plugin", {"torch", "hypothesis", "pydantic"}),
     ],
 )

@@ -23,6 +23,7 @@ _MAX_ROW_NUMBERS = 2_000
 # A batch gets no more rows than its law needs, once it has this many numbers.
 _MAX_BATCH_NUMBERS = 1 << 22
 _MANY_ROWS = (65, 72)
+_MORE_WIDTHS = 8
 
 
 def _case(
@@ -87,4 +88,8 @@ def large_cases(
         if shortest < width <= widest:
             count = random.randint(*_MANY_ROWS)
             found[f"many rows, {index}"] = (count * width // 2, case(width, shorter_than(width, count - 1)))
+    # A quarter of these widths have no such pair at all.
+    for width in random.sample(range(65, 200), _MORE_WIDTHS):
+        if shortest < width <= widest:
+            found[f"many lengths, {width}"] = (12 * width, case(width, shorter_than(width, 23)))
     return {name: case for name, (_, case) in sorted(found.items(), key=lambda item: item[1][0])}
