@@ -75,6 +75,8 @@ class Design(ABC):
     gain: float = 1
     shift: float = 0
     """Added to float outputs before they are scaled."""
+    floor: float = 1
+    """The share of its terms' size below which a result counts as cancelled, when a gap is measured."""
     refuses: bool = False
     """Whether it refuses some ordinary cases, however they are laid out."""
 

@@ -123,7 +123,7 @@ def _gaps(design, forward, witness, seed):
 def _unit(design, head, witness):
     """The size of the terms that a head adds up. Their rounding errors grow as a random walk does."""
     terms = sum(witness.lengths) if any(part.sums for part in design.parts_of(head)) else 1
-    return head.scale * design.gain * terms**0.5
+    return design.floor * head.scale * design.gain * terms**0.5
 
 
 def _values(design, shape, *seed):

@@ -49,7 +49,9 @@ def _gap(design, expected, actual):
     if not expected.is_floating_point():
         return 0.0 if torch.equal(expected, actual) else float("inf")
     precision = torch.finfo(expected.dtype).eps
-    return gap_in_margins(expected, actual, precision=precision, unit=design.scale * design.gain)
+    return gap_in_margins(
+        expected, actual, precision=precision, unit=design.floor * design.scale * design.gain
+    )
 
 
 def _views(design, history, watched):

@@ -127,6 +127,9 @@ def _pair(random, number):
     if change == "leak grown":
         name = new.broken_output(new.leaks[0])
         _require(after.repeated[name] > 50 * before.largest[name] > 0)
+        # If the leaking term is most of the result, a stronger one only rescales that.
+        small, large = (MEASURES[type(each)](replace(each, floor=1e-9)).repeated[name] for each in (old, new))
+        _require(large > 20 * small)
     return Specimen("pair", number, CHANGES[change], new, old, change)
 
 
