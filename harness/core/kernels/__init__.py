@@ -39,7 +39,8 @@ def prepare(backend: str) -> None:
     if backend == "cuda" and not torch.cuda.is_available():
         raise Unavailable("no CUDA device")
     if backend == "interpreter":
-        interpreter.prepare(Bounds())
+        interpreter.prepare()
+        interpreter.watch(Bounds())
     _poison_new_tensors()
 
 

@@ -85,7 +85,7 @@ def _tie(*args: object, **kwargs: object) -> list[float]:
     return [0.0, 0.0, 0.0]
 
 
-def _watch(watcher: Watcher) -> None:
+def watch(watcher: Watcher) -> None:
     def launch(to_host: Any, self: Any, *given: Any) -> Any:
         args, kwargs = to_host(self, *given)
         watcher.launched(self.fn, args, kwargs)
@@ -111,10 +111,9 @@ def _watch(watcher: Watcher) -> None:
     _wrap(_BUILDER, "create_atomic_cas", partial(access, "store", 0, None))
 
 
-def prepare(watcher: Watcher) -> None:
+def prepare() -> None:
     _skip_needless_work()
     _private(f"{_INTERPRETER}:_LangPatchScope.set_attr")
     _wrap(_INTERPRETER, "_patch_lang_tensor", _patch_with_index)
     _wrap(f"{_INTERPRETER}:GridExecutor", "__init__", _start_with_quoted_constexpr)
     _wrap("triton.runtime.autotuner:Autotuner", "_bench", _tie)
-    _watch(watcher)
