@@ -108,15 +108,17 @@ def check(
     entries, saved = read_known(known), read_corpus(corpus)
     names = list(dict.fromkeys(subjects or [default_subject(gate or ())]))
     prepare(json, junit, markdown)
-    findings = terminal.Findings()
-    with ExitStack() as cleanup:
+    findings, settings = terminal.Findings(), settings_from(seed, profile, _scope(vocab), timeout, examples)
+    report = checking.Report(settings, [], [], not_run=["the run was stopped before its subjects had loaded"])
+    was_stopped = True
+    with suppress(KeyboardInterrupt), ExitStack() as cleanup:
         run = JobRunner(n, tx, cleanup, budget_seconds=budget, reports_when_stopped=True)
         wanted = wanted_from(with_deps, packages)
         found = resolve_all([*names, base] if base is not None else names, cleanup, gate or (), wanted)
         report = checking.check(
             found[: len(names)],
             Selection(law or (), target or (), backend or ()),
-            settings_from(seed, profile, _scope(vocab), timeout, examples),
+            settings,
             run,
             base=None if base is None else found[-1],
             corpus=saved,
@@ -124,13 +126,14 @@ def check(
             cases=cases,
             show=findings.show,
         )
+        was_stopped = run.was_stopped
     report.warnings += [warning for name in names if base for warning in warn_if_behind(base, name)]
     renderers = ((json, check_json), (junit, check_junit), (markdown, check_markdown))
     try:
         terminal.show_check(report, findings)
     finally:  # The terminal may be gone, as after a hang-up.
         write_reports((path, render(report)) for path, render in renderers if path)
-    raise typer.Exit(_INTERRUPTED if run.was_stopped else report.exit_code)
+    raise typer.Exit(_INTERRUPTED if was_stopped else report.exit_code)
 
 
 @app.command()

@@ -87,7 +87,7 @@ def _recognise(subject: Subject, folder: Path) -> Subject:
 def _from_tree(name: str, tree: Tree, gates: Sequence[str]) -> Subject:
     revision = tree.checkout not in (None, tree.root)
     if tree.checkout and revision:
-        git.copy_generated_modules(tree.checkout, tree.root)
+        git.supply_generated_modules(tree.checkout, tree.root)
         git.link_ignored_data(tree.checkout, tree.root)
     subject = Subject(
         name,

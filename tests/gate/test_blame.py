@@ -46,6 +46,11 @@ def in_a_thread(function, n):
     thread.start()
     thread.join()
 
+def in_a_child(function, n):
+    child = multiprocessing.get_context("fork").Process(target=function, args=[n])
+    child.start()
+    child.join()
+
 def negative(n):
     assert n < 0
 
@@ -59,6 +64,7 @@ def law(n):
 BODIES = {
     "an exception in a thread": ("in_a_thread(mine.fail, n)", "broken"),
     "an assert in a thread": ("in_a_thread(negative, n)", "broken"),
+    "an assert in a child process": ("in_a_child(negative, n)", "broken"),
     "a typo in a thread": ("in_a_thread(lambda n: nn, n)", "error"),
     "a pool's worker": ("multiprocessing.get_context('fork').Pool(1).map(mine.fail, [n])", "broken"),
     "a task group": ("asyncio.run(in_a_group(n))", "broken"),

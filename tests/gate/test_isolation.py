@@ -46,6 +46,12 @@ BORROWED = {
     ),
     "a folder put on the path": Layout("sys.path.insert(0, str(HERE)); from loss import value"),
     "data": Layout("def value(): return int((HERE.parent / 'config.json').read_text())", "config.json", "{}"),
+    "data that native code reads": Layout(
+        "import ctypes\nlibc = ctypes.CDLL(None)\n"
+        "def value(): return int(os.read(libc.open(bytes(HERE.parent / 'n'), 0), 9))",
+        "n",
+        "{}",
+    ),
     "a program": Layout(runs("['cat', HERE.parent / 'config.json']"), "config.json", "{}"),
     "a program's folder": Layout(runs("'cat config.json', shell=True, cwd=HERE.parent"), "config.json", "{}"),
 }
@@ -138,6 +144,35 @@ def value():
     repository = project(Layout("from cached import value", "cached.py", cached), 1, 2)
     repository.write({".gitignore": "cache", "cache/other": ""})
     assert "cache/value from another copy" in bystander("check", *GATE, "--base", ".@HEAD~", expect=1)
+
+
+def test_ignored_data_of_an_earlier_run_is_named_beside_what_is_inherited(project, bystander):
+    repository = project(OWN["data in the current folder"], None)
+    repository.write({".gitignore": "config.json", "config.json": "2"})
+    output = bystander("check", *GATE, "--base", ".@HEAD", expect=0)
+    assert "config.json. If your code made that data" in output
+
+
+def test_a_generated_module_excuses_nothing_unless_it_holds_the_version(project, bystander):
+    for name, exit_code in (("_made", 1), ("_version", 0)):
+        repository = project(Layout(f"from package.{name} import value"))
+        repository.commit({"package/__init__.py": "", ".gitignore": "_made.py\n_version.py"})
+        repository.write({f"package/{name}.py": "def value(): return 2"})
+        bystander("check", *GATE, "--base", ".@HEAD", expect=exit_code)
+
+
+def test_a_file_that_is_gone_today_excuses_nothing(project, bystander, here):
+    project(Layout("def value(): return 2 - os.path.exists(f'{HERE.parent}/flag')", "flag", "{}"), 1)
+    (here / "flag").unlink()
+    assert "flag from another copy" in bystander("check", *GATE, "--base", ".@HEAD", expect=1)
+
+
+def test_a_script_among_the_tests_that_finds_todays_code_excuses_nothing(project, bystander):
+    worker = "import os, sys\nsys.path.insert(0, os.path.dirname(__file__) + '/..')\nimport tool"
+    layout = Layout(runs("[sys.executable, '-S', HERE / 'worker.py']"), "tool.py", "print({})")
+    project(layout, 1, 2, gate="tests/gate.py").write({"tests/worker.py": worker})
+    output = bystander("check", "--gate", "tests/gate.py", "--base", ".@HEAD~", expect=1)
+    assert "worker.py from another copy" in output
 
 
 def test_a_helper_beside_the_gate_is_todays_on_both_sides(project, bystander):

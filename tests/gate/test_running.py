@@ -66,6 +66,17 @@ def test_a_finding_is_printed_and_saved_at_once_and_a_stopped_run_reports_it(wri
     assert "**not run**" in (here / "report.md").read_text()
 
 
+def test_a_run_that_is_stopped_while_it_loads_reports_that(write, here):
+    stop = "import psutil\nnext(p for p in psutil.Process().parents() if 'check' in p.cmdline()).terminate()"
+    write(gate=f"{stop}\nimport time; time.sleep(60)")
+    reports = ["--json", "report.json", "--junit", "report.xml", "--markdown", "report.md"]
+    command = [sys.executable, "-m", "bystander.harness", "check", "--gate", "gate.py", *reports]
+    assert subprocess.run(command, cwd=here, capture_output=True, check=False).returncode == 130
+    assert json.loads((here / "report.json").read_text())["exit_code"] == 2
+    for name in ("report.json", "report.xml", "report.md"):
+        assert "stopped before its subjects had loaded" in (here / name).read_text()
+
+
 SLOW_LAWS = """
 import time
 def slow(number):

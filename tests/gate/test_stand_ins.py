@@ -56,6 +56,19 @@ def test_an_optional_import_still_fails(run, guarded):
     assert run(core, fast="import absent", expect=0)["results"][0]["status"] == "held"
 
 
+@pytest.mark.parametrize("call", ["Model.from_number(n)", "Model().convert(n)"])
+def test_a_method_that_the_real_base_class_may_have_is_an_error(run, call):
+    core = f"""
+    from absent import Base
+
+    class Model(Base):
+        def convert(self, n): return super().convert(n)
+
+    def work(n): return {call}
+    """
+    assert run(core, expect=2)["results"][0]["status"] == "error"
+
+
 def test_only_the_import_that_supplies_a_name_runs(run):
     init = "from .server import start\nfrom .core import work\nraise SystemExit('the whole file ran')"
     found = run("def work(n): return n", init=init, server="1 / 0", expect=0)

@@ -97,6 +97,18 @@ def _lost_since_base(results: Sequence[Result], run: RunJobs) -> list[str]:
     ]
 
 
+def _resting_on_ignored_data(results: Sequence[Result]) -> list[str]:
+    inherited = (result for result in results if any(each.inherited for each in result.counterexamples))
+    files = sorted({file for result in inherited for file in result.base_footprint.ignored_data})
+    if not files:
+        return []
+    named = files[0] if len(files) == 1 else f"{files[0]} and {len(files) - 1} more"
+    return [
+        f"a finding is inherited from a base that read git-ignored data of today's checkout: {named}. "
+        "If your code made that data, as it does a cache, delete it and run again"
+    ]
+
+
 def _no_longer_declared(base: Examined, examined: Examined, selection: Selection) -> list[str]:
     keys = {law.key for law in examined.contents.laws}
     lost = [law.label for law in base.contents.laws if selection.includes(law) and law.key not in keys]
@@ -142,6 +154,7 @@ def check(
             report.not_run += each.not_imported()
     report.not_run += unmute_worsened(results, run)
     report.warnings += dict.fromkeys(_lost_since_base(results, run))
+    report.warnings += _resting_on_ignored_data(results)
     report.stale = stale_entries(known, results, report.subjects)
     report.results = rows(results)
     save_cases(report.results, cases)

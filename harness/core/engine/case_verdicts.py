@@ -9,7 +9,7 @@ from itertools import zip_longest
 from ....properties.kit.finding import Finding, Way
 from ....properties.trace import Brief, Peer
 from ..errors import CannotRun, Unavailable, Unsupported
-from .records import Job, Outcome
+from .records import Footprint, Job, Outcome
 from .target_process import TargetProcess
 
 
@@ -22,8 +22,10 @@ class LawJudge:
         self.settled: frozenset[str] = frozenset()
         """Outputs that need not be compared any more."""
         self._job = job
-        self._base_was_imported = False
-        """If not, both sides may be running the same code, and every fault would seem inherited."""
+        self._base_footprint = Footprint()
+
+    def base_footprint(self) -> Footprint:
+        return self._base_footprint
 
     def close(self) -> None:
         """The next case runs in fresh processes."""
@@ -50,10 +52,10 @@ class LawJudge:
                 raise Unsupported(f"needs the feature {', '.join(sorted(missing))}")
             theirs = check(self.base, outcome.case)
             footprint = self.base.footprint()
-            self._base_was_imported |= bool(footprint.files)
+            self._base_footprint.update(footprint)
             if theirs.findings and (doubt := footprint.doubt(self._job.base.subject)):
                 raise CannotRun(doubt)
-            if not self._base_was_imported:
+            if not self._base_footprint.files:  # Both sides may be running the same code.
                 raise CannotRun(f"the gate imported no file of {self._job.base.subject.name}")
         except (CannotRun, Unsupported, Unavailable) as error:
             self.base_note = str(error)
@@ -92,6 +94,9 @@ class DiffJudge:
         self.settled: frozenset[str] = frozenset()
         features = self.subject.opened.features & self.base.opened.features
         self._peer = Peer(features, is_same_project=job.side.subject.kind == job.base.subject.kind)
+
+    def base_footprint(self) -> Footprint:
+        return self.base.footprint()
 
     def close(self) -> None:
         self.subject.close()

@@ -18,8 +18,7 @@ def _search(job: Job, judge: Judge, on_finding: OnFinding) -> Result:
     Search(job, judge, result, on_finding).run()
     result.seconds = round(time.monotonic() - start, 3)
     result.base_note, result.footprint = judge.base_note, judge.subject.footprint()
-    if isinstance(judge, DiffJudge):
-        result.base_footprint = judge.base.footprint()
+    result.base_footprint = judge.base_footprint()
     return result
 
 

@@ -77,6 +77,8 @@ class Footprint:
     skipped_inits: set[str] = field(default_factory=set)
     borrowed: set[str] = field(default_factory=set)
     """Files of another copy of the project. They may be the gate's own, or may be the code under test."""
+    ignored_data: set[str] = field(default_factory=set)
+    """Git-ignored files of the checkout, which a revision has in place of its own."""
 
     def doubt(self, subject: Subject) -> str | None:
         """Why two subjects that agree may only have run the same code."""
@@ -95,6 +97,7 @@ class Footprint:
         self.assumed |= other.assumed
         self.skipped_inits |= other.skipped_inits
         self.borrowed |= other.borrowed
+        self.ignored_data |= other.ignored_data
 
 
 @dataclass

@@ -39,6 +39,11 @@ class Copies:
         places = (place for place in (path, *path.parents) if place in self._is_foreign)
         return self._is_foreign.get(next(places, Path()), False)
 
+    def is_in_another_copy(self, path: Path) -> bool:
+        """Even if it is shared, as a gate is."""
+        places = (place for place in path.parents if place in (*self._roots, *self._foreign_roots))
+        return next(places, None) in set(self._foreign_roots) - set(self._roots) and not is_library(str(path))
+
     def counterparts(self, path: Path) -> Iterator[Path]:
         """Where the subject would have what another copy has at `path`."""
         for foreign in filter(path.is_relative_to, self._foreign_roots):

@@ -67,8 +67,19 @@ def _is_special(name: str) -> bool:
     return name.startswith("__") and name.endswith("__")
 
 
+class _Base:
+    """Marks the classes that stand in for base classes."""
+
+
+def may_lack_it_for_a_stand_in(error: BaseException) -> bool:
+    """Whether an attribute was missed on a class, or through `super()`, that the real base class may have."""
+    owner = error.obj if isinstance(error, AttributeError) else None
+    owner = owner.__thisclass__ if type(owner) is super else owner  # pyright: ignore[reportAttributeAccessIssue, reportOptionalMemberAccess]
+    return isinstance(owner, type) and _Base in owner.__mro__
+
+
 def _base_class(name: str) -> type:
-    class StandInBase:
+    class StandInBase(_Base):
         def __init__(self, *args: object, **kwargs: object) -> None:
             usage.touch(name)
             if args or kwargs:

@@ -11,7 +11,7 @@ from ....properties.trace import trace
 from ..errors import CannotRun
 from ..subjects import Subject
 from . import asserts, packages
-from .isolation import isolate
+from .isolation import Sharing, isolate
 
 
 class SourceLoader(SourceFileLoader):
@@ -47,8 +47,7 @@ class SubjectFinder:
         self.loader_for: Callable[[str, str], SourceLoader] = SourceLoader
         self.replacement_for: Callable[[str], ModuleSpec | None] = lambda name: None
         self.gate_folders = list(dict.fromkeys(os.path.dirname(gate) for gate in subject.gates))
-        self.borrowed: set[str] = set()
-        """Files of another copy of the project that were used, and that the subject does not have."""
+        self.sharing = Sharing()
         self._packages_seen: set[str] = set()
         self._not_the_subjects: set[str] = set()
         """Modules that were looked at once. Torch brings thousands, and each job asks again."""
@@ -129,5 +128,5 @@ def enter(subject: Subject) -> SubjectFinder:
     sys.meta_path[:] = [finder, *(other for other in sys.meta_path if other is not earlier)]  # pyright: ignore[reportCallIssue, reportArgumentType]
     sys.path[:0] = [*subject.roots, *finder.gate_folders]
     finder.forget_other_copies()
-    isolate(subject, finder.borrowed)
+    isolate(subject, finder.sharing)
     return finder

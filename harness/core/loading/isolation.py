@@ -12,13 +12,15 @@ import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from importlib.util import source_from_cache
+from dataclasses import dataclass, field
+from importlib.util import decode_source, source_from_cache
 from pathlib import Path
 from typing import Any
 
 from ..errors import CannotRun
 from ..subjects import Subject, is_code
 from . import objections
+from .built_paths import built_paths, finds_files_from_its_place
 from .copies import Copies
 
 # For each event, the position of the file among its arguments. `import` names one only for an extension.
@@ -37,9 +39,19 @@ def _words(command: Any) -> Iterator[str]:
         yield from (word.rpartition("=")[2] for word in words)
 
 
+@dataclass
+class Sharing:
+    """The files of another copy of the project that a subject used."""
+
+    borrowed: set[str] = field(default_factory=set)
+    """Those that it does not have itself."""
+    ignored_data: set[str] = field(default_factory=set)
+
+
 class _Guard:
-    def __init__(self, subject: Subject, copies: Copies, users_folder: Path, borrowed: set[str]) -> None:
-        self._name, self._copies, self._borrowed = subject.name, copies, borrowed
+    def __init__(self, subject: Subject, copies: Copies, users_folder: Path, sharing: Sharing) -> None:
+        self._name, self._gates = subject.name, set(map(Path, subject.gates))
+        self._copies, self._sharing = copies, sharing
         self._users_folder = users_folder
         self._own_folder = copies.own_folder(users_folder)
         self._started = time.time()
@@ -70,22 +82,33 @@ class _Guard:
         if os.path.exists(file):
             self._seen.add(file)
             path = Path(file).resolve()
-            if path.is_file() and self._copies.is_foreign(path) and not self._has_the_same(path):
-                self._borrowed.add(str(path))
+            self._use(path)
+            is_todays = path in self._gates or self._copies.is_in_another_copy(path)
+            if is_todays and path.suffix == ".py" and finds_files_from_its_place(path):
+                with suppress(SyntaxError, ValueError):  # Whoever imports it says so.
+                    for built in built_paths(path, decode_source(path.read_bytes())):
+                        self._use(built)
         elif not os.path.isabs(given) and not (event == "open" and arguments[2] & os.O_CREAT):
             self._refuse_if_left_behind(Path(file))
 
-    def _is_shared_data(self, path: Path) -> bool:
-        """Of a git-ignored file. Code, a program or what this run wrote may come from today's source."""
-        is_program = path.is_file() and os.access(path, os.X_OK)
-        return not (is_code(path.name) or is_program or path.stat().st_mtime > self._started)
+    def _use(self, path: Path) -> None:
+        if not self._copies.is_foreign(path):
+            return
+        own_files = list(filter(os.path.isfile, self._copies.counterparts(path)))
+        if not os.path.isfile(path):
+            self._sharing.borrowed.update(
+                [str(path)] if own_files else []
+            )  # Its absence is not the subject's.
+        elif any(map(path.samefile, own_files)):  # A revision links to git-ignored files.
+            self._share(path)
+        elif not any(filecmp.cmp(own, path, shallow=False) for own in own_files):
+            self._sharing.borrowed.add(str(path))
 
-    def _has_the_same(self, path: Path) -> bool:
-        """A revision links to git-ignored files."""
-        return any(
-            self._is_shared_data(path) if own.samefile(path) else filecmp.cmp(own, path, shallow=False)
-            for own in filter(os.path.isfile, self._copies.counterparts(path))
-        )
+    def _share(self, ignored: Path) -> None:
+        """Code, a program or what this run wrote may come from today's source."""
+        is_program = ignored.is_file() and os.access(ignored, os.X_OK)
+        is_data = not (is_code(ignored.name) or is_program or ignored.stat().st_mtime > self._started)
+        (self._sharing.ignored_data if is_data else self._sharing.borrowed).add(str(ignored))
 
     def _refuse_if_left_behind(self, missing: Path) -> None:
         """The gate may have named the file, so a subject that fails for the lack of it is not at fault."""
@@ -108,15 +131,27 @@ class _Guard:
             words += filter(None, os.fsdecode((arguments[3] or {}).get("PYTHONPATH", "")).split(os.pathsep))
         for word in words:
             named = Path(os.path.abspath(os.path.join(folder, word)))
-            if os.path.exists(named) and self._copies.is_foreign(path := named.resolve()):
-                is_linked_data = path != named and self._is_shared_data(path)
-                self._borrowed.update(() if is_linked_data else [str(path)])
+            if not os.path.exists(named):
+                continue
+            path = named.resolve()
+            if self._copies.is_foreign(path) and path != named:
+                self._share(path)
+            elif self._copies.is_foreign(path) or self._may_reach_across(path):
+                self._sharing.borrowed.add(str(path))
+
+    def _may_reach_across(self, script: Path) -> bool:
+        """As `tests/worker.py` does, if it puts the folder above its own on `sys.path`."""
+        return (
+            self._copies.is_in_another_copy(script)
+            and script.is_file()
+            and finds_files_from_its_place(script)
+        )
 
 
-def isolate(subject: Subject, borrowed: set[str]) -> None:
+def isolate(subject: Subject, sharing: Sharing) -> None:
     """For the rest of this process's life. Call it in the folder in which the user ran the command.
 
-    Each file of another copy that is used all the same is added to `borrowed`.
+    Each file of another copy that is used all the same is added to `sharing`.
     """
     if not subject.foreign_roots or not subject.roots:
         return
@@ -127,4 +162,4 @@ def isolate(subject: Subject, borrowed: set[str]) -> None:
     inherited = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     folders = (str(copies.own_folder((users_folder / folder).resolve())) for folder in inherited)
     os.environ["PYTHONPATH"] = os.pathsep.join([*subject.roots, *folders])
-    sys.addaudithook(_Guard(subject, copies, users_folder, borrowed))
+    sys.addaudithook(_Guard(subject, copies, users_folder, sharing))

@@ -170,5 +170,5 @@ def summary(report: Report) -> str:
         facts.append(count(settings.examples, "example"))
     if report.base:
         facts.append(f"base {report.base.name}")
-    counts = tally(map(status_of, report.results)) or "nothing selected"
+    counts = tally(map(status_of, report.results)) or "nothing ran"
     return f"{verdict}: {counts} ({', '.join(facts)})" if facts else f"{verdict}: {counts}"

@@ -96,12 +96,15 @@ def _ignored(checkout: Path) -> list[str]:
     return list(filter(None, names.split("\0")))
 
 
-def copy_generated_modules(checkout: Path, tree: Path) -> None:
-    """A package may not import without a git-ignored module such as `_version.py`, which no revision has."""
+def supply_generated_modules(checkout: Path, tree: Path) -> None:
+    """A package may not import without a git-ignored module, which no revision has.
+
+    One such as `_version.py` is copied. Any other is linked, so that its use is seen: it is today's code.
+    """
     for name in _ignored(checkout):
-        copy = tree / name
-        if copy.suffix == ".py" and copy.with_name("__init__.py").is_file() and not copy.exists():
-            shutil.copyfile(checkout / name, copy)
+        module = tree / name
+        if module.suffix == ".py" and module.with_name("__init__.py").is_file() and not module.exists():
+            (shutil.copyfile if "version" in module.name else os.symlink)(checkout / name, module)
 
 
 def link_ignored_data(checkout: Path, tree: Path) -> None:

@@ -12,6 +12,7 @@ from .....properties.expect import Violation
 from .....properties.kit.finding import Broken, Finding, Way
 from ...errors import CannotRun, KernelFault, Lacking
 from ...loading.asserts import Assertion
+from ...loading.dummies import may_lack_it_for_a_stand_in
 from ...subjects import HARNESS_FOLDERS, is_library
 from . import failed_asserts
 from .failed_asserts import text_of
@@ -181,6 +182,6 @@ def is_missing_dependency(error: BaseException) -> bool:
         in_interpreter = bool(frames) and frames[-1].filename.endswith("triton/runtime/interpreter.py")
         if isinstance(link, ImportError) or "StandIn" in text or "CUDA out of memory" in text:
             return True
-        if isinstance(link, NotImplementedError) and in_interpreter:
+        if may_lack_it_for_a_stand_in(link) or (isinstance(link, NotImplementedError) and in_interpreter):
             return True
     return False

@@ -68,7 +68,8 @@ class LoadedGates:
 
     def footprint(self) -> Footprint:
         files = {path: _digest(path) for path in sorted(self.finder.loaded_files()) if os.path.isfile(path)}
-        found = Footprint(files, borrowed=set(self.finder.borrowed))
+        sharing = self.finder.sharing
+        found = Footprint(files, borrowed=set(sharing.borrowed), ignored_data=set(sharing.ignored_data))
         if used := stand_ins.in_use.get(self.finder):
             found.stand_ins, found.packages = used.stood_in_for(), used.installed_packages()
             found.assumed, found.skipped_inits = set(usage.assumed), used.inits.skipped()

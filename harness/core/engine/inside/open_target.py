@@ -3,9 +3,8 @@
 import pickle
 import random
 import sys
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +18,7 @@ from ...loading import asserts, forks, objections
 from ...loading.dummies import usage
 from ..codec import decode, encode
 from ..records import Declared, Opened, Outcome
+from .elsewhere import Elsewhere
 from .lazy_torch import seed_at_import
 from .loaded_gates import LoadedGates
 
@@ -40,26 +40,9 @@ def _raise_objections(gates: LoadedGates, error: BaseException | None = None) ->
         raise gates.blame.error(problem.with_traceback(error and error.__traceback__))
 
 
-@contextmanager
-def _raising_for_threads() -> Iterator[None]:
-    """Python only prints an exception that ends a thread, so an `assert` there could never fail a law."""
-    errors: list[BaseException] = []
-
-    def keep(ended: threading.ExceptHookArgs) -> None:
-        if ended.exc_value is not None and ended.exc_type is not SystemExit:
-            errors.append(ended.exc_value)
-
-    threading.excepthook = keep
-    try:
-        yield
-    finally:
-        if errors:
-            raise errors[0]
-
-
 class OpenTarget:
     def __init__(self, gates: LoadedGates, declared: Declared, backend: str) -> None:
-        self._gates = gates
+        self._gates, self._elsewhere = gates, Elsewhere(gates.blame.is_a_failed_check)
         self._target, self._law = gates.find(declared)
         self._case_type = (self._law or self._target.snapshot).case_type
         self._guard: Callable[[], AbstractContextManager[None]] = nullcontext
@@ -127,7 +110,7 @@ class OpenTarget:
         findings: list[Finding] = []
         try:
             try:
-                with self._guard(), _raising_for_threads(), forks.ending_forked_children():
+                with self._guard(), self._elsewhere.raising(), forks.ending_forked_children():
                     fields.extend(action())
             finally:
                 _raise_objections(self._gates, sys.exception())
