@@ -57,6 +57,8 @@ class Target:
     """From the opened target, a case and a part: the answer to `trace.in_a_fresh_process(part)`."""
     may_be_its_own_subject: bool = False
     """Whether a hang in a gate that imports no subject is a finding."""
+    preloads: tuple[str, ...] = ()
+    """As with `Declarations.preload`."""
 
     def backends_of(self, law: Law[Any]) -> tuple[str, ...]:
         """The interpreter is slow, so it runs only the laws that a kernel can break."""

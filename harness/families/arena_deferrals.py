@@ -11,7 +11,7 @@ from ...properties.trace import trace
 from .calling import Calls
 
 
-def _failure(check: Callable[[Any, History], None], subject: Any, case: History) -> Exception | None:
+def _failure(check: Callable[[Any, History], None], subject: Any, case: History) -> BaseException | None:
     """A mistake in the adapter is an error, and ends the job."""
     trace.restart(trace.brief)
     try:

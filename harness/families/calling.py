@@ -1,17 +1,20 @@
 """What every family needs to know of a function or class that a gate declares, and of calls to it."""
 
 import inspect
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 from hypothesis.errors import UnsatisfiedAssumption
 
-from ...properties.kit.finding import Finding, Misdeclared, NothingToCheck, Raised
+from ...properties.kit.finding import Finding, Misdeclared, NothingToCheck, Raised, Way
 from ..core.engine.inside.blame import Blame, is_missing_dependency
 from ..core.errors import CannotRun, Unsupported
 from ..core.loading.importing import current_finder
+
+Stack = list[tuple[str, int, str]]
+"""The file, line and function of each frame, innermost first."""
 
 
 def name_of(given: Any) -> str:
@@ -56,12 +59,35 @@ class Calls:
 
     def __init__(self) -> None:
         self._finder = current_finder()
-        self._blame = Blame(self._finder.owns if self._finder else lambda path: False)
+        self._owns = self._finder.owns if self._finder else lambda path: False
+        self._blame = Blame(self._owns)
 
-    def _findings(self, error: Exception, runs_its_graph: bool) -> list[Finding]:
-        """A gate that holds all of its code is its own subject."""
-        is_its_own_subject = self._finder is None or not any(self._finder.loaded_files())
-        return self._blame.findings(error, is_the_subjects=runs_its_graph or is_its_own_subject)
+    def _is_its_own_subject(self) -> bool:
+        """A gate that holds all of its code is."""
+        return self._finder is None or not any(self._finder.loaded_files())
+
+    def _findings(self, error: BaseException, runs_its_graph: bool) -> list[Finding]:
+        return self._blame.findings(error, is_the_subjects=runs_its_graph or self._is_its_own_subject())
+
+    def raised(self, error: BaseException, *, runs_its_graph: bool = False) -> Raised:
+        blame = partial(self._findings, error, runs_its_graph)
+        return Raised(error, failed_check=self._blame.is_a_failed_check(error), blame=blame)
+
+    def users_line(self, stack: Stack) -> str:
+        """The innermost in the subject, or else in the gate."""
+        frames = [each for each in stack if self._owns(each[0])]
+        frames += [each for each in stack if self._blame.is_users(each[0])]
+        return "{}:{} in {}".format(*frames[0]) if frames else "the backward pass"
+
+    def no_answer(self, way: Way, how: str, stacks: Sequence[Stack], detail: Sequence[str]) -> Raised:
+        """For a hang or a crash in other processes, which had these stacks."""
+        own = [stack for stack in stacks if any(self._owns(file) for file, _, _ in stack)]
+        in_the_gate = all(any(self._blame.is_users(file) for file, _, _ in stack) for stack in stacks)
+        if not own and in_the_gate and not self._is_its_own_subject():
+            raise CannotRun(f"{how}, outside the subject's code (at {self.users_line(stacks[0])})")
+        where = tuple(dict.fromkeys(self.users_line(stack) for stack in own or stacks if stack))
+        finding = Finding(way, "a valid call", "an answer", how, where=where, detail=tuple(detail))
+        return Raised(Exception(how), failed_check=True, blame=lambda: [finding], name=way.value)
 
     @contextmanager
     def to_the_target(self, *, runs_its_graph: bool = False) -> Iterator[None]:
@@ -73,8 +99,7 @@ class Calls:
         except Exception as error:
             if is_missing_dependency(error):
                 raise
-            blame = partial(self._findings, error, runs_its_graph)
-            raise Raised(error, failed_check=self._blame.is_a_failed_check(error), blame=blame) from None
+            raise self.raised(error, runs_its_graph=runs_its_graph) from None
 
 
 @contextmanager

@@ -1,23 +1,25 @@
 """Turns a masked batch into tensors, calls a gate's function, and turns its result into outputs."""
 
-import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
+from numbers import Number
 from typing import Any
 
+import numpy as np
 import torch
 
-from ...properties.kit.finding import Misdeclared, Raised
+from ...properties.kit.finding import Misdeclared, NothingToCheck, Raised
 from ...properties.kit.inputs import Input
-from ...properties.kit.outputs import Outputs, leaves, value_of
+from ...properties.kit.outputs import Array, as_array, leaves, value_of
 from ...properties.masked.declaration import Declaration
-from ...properties.masked.protocol import Answer, Batch, Gather
+from ...properties.masked.offers import offers
+from ...properties.masked.protocol import Answer, Batch, Gather, RowList
 from ..core.engine.inside.open_target import seed_generators
 from .calling import Calls
+from .masked_parameters import given_to
+from .ranks import Ranks
 from .rounding import OtherRounding, RandomDraws, generator_state
-
-OFFERED = ("mask", "total", "device")
 
 
 def _tensor(given: Gather, dtype: torch.dtype, device: str | torch.device) -> torch.Tensor:
@@ -30,32 +32,42 @@ def _dtype(declared: Input, batch: Batch) -> torch.dtype:
     return {int: torch.int64, float: getattr(torch, batch.precision)}.get(declared.dtype, declared.dtype)
 
 
-def _outputs(found: dict[str, Any]) -> Outputs:
-    if not found:
-        raise Misdeclared("gave None as its result. Return a tensor, or a tuple or dict of tensors")
-    outputs = {}
-    for name, leaf in found.items():
-        try:
-            outputs[name] = value_of(leaf)
-        except TypeError as error:
-            raise Misdeclared(
-                f"gave {error} as its {name}. Return only tensors, or a tuple or dict of them"
-            ) from None
-    return outputs
+def _is_numbers(entry: Any) -> bool:
+    items = entry if isinstance(entry, list | tuple) else [entry]
+    return hasattr(entry, "dtype") or all(isinstance(item, Number) for item in items)
+
+
+def _entry(entry: Any) -> Array | None:
+    """Of a list with one for each row."""
+    if entry is None:
+        return None
+    return as_array(value_of(entry)) or Array(np.zeros(0, int), "int64")
 
 
 class TensorFunction:
     def __init__(self, function: Callable[..., Any], declaration: Declaration, device: str) -> None:
         self.declaration = declaration
+        self.is_a_row_list: dict[str, bool] = {}
         self._function, self._device, self._calls = function, device, Calls()
-        parameters = inspect.signature(function).parameters
-        takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-        self._wanted = [name for name in OFFERED if name in parameters or (name == "mask" and takes_any)]
+        self._wanted, self._offers = given_to(function, declaration), offers(declaration)
+        self._ranks = Ranks(self._call_as_a_rank) if declaration.ranks else None
 
     def call(self, batch: Batch, *, seed: int = 0, rounding: int | None = None) -> Answer:
         return self._call(
-            batch, seed, lambda mask: nullcontext() if rounding is None else OtherRounding(rounding, mask)
+            batch, seed, lambda masks: nullcontext() if rounding is None else OtherRounding(rounding, masks)
         )
+
+    def call_on_ranks(
+        self, batches: Sequence[Batch], *, seed: int = 0, rounding: int | None = None
+    ) -> list[Answer]:
+        assert self._ranks is not None
+        if self._device == "cuda":
+            raise NothingToCheck("ranks run on the CPU, so a kernel runs on them in the interpreter")
+        return self._ranks.run([(batch, seed, rounding, self.is_a_row_list) for batch in batches])
+
+    def _call_as_a_rank(self, task: tuple[Batch, int, int | None, dict[str, bool]]) -> Answer:
+        batch, seed, rounding, self.is_a_row_list = task
+        return self.call(batch, seed=seed, rounding=rounding)
 
     def random_draws(self, batch: Batch) -> list[object]:
         seed_generators()
@@ -63,11 +75,19 @@ class TensorFunction:
         with suppress(Raised):
             self.call(batch)
             if generator_state(self._device) != unmoved:
-                self._call(batch, 0, lambda mask: watch)
+                self._call(batch, 0, lambda masks: watch)
         return watch.draws
 
+    def _offered(self, name: str, batch: Batch) -> object:
+        if name not in self._offers:
+            return {"total": batch.total, "device": self._device, "micro_batch_size": batch.micro_batch_size}[
+                name
+            ]
+        value = self._offers[name](batch.frame)
+        return value if isinstance(value, int) else torch.from_numpy(np.array(value)).to(self._device)
+
     def _call(
-        self, batch: Batch, seed: int, watching: Callable[[torch.Tensor], AbstractContextManager[Any]]
+        self, batch: Batch, seed: int, watching: Callable[[list[torch.Tensor]], AbstractContextManager[Any]]
     ) -> Answer:
         declared = self.declaration.inputs
         inputs = {
@@ -75,35 +95,60 @@ class TensorFunction:
             for name, given in batch.inputs.items()
         }
         sources = {name: inputs[name].requires_grad_() for name in self.declaration.grad}
-        mask = torch.from_numpy(batch.grid.mask).to(self._device)
-        offered = {"mask": mask, "total": batch.total, "device": self._device}
+        offered = {name: self._offered(name, batch) for name in self._wanted}
         # The function gets copies, since a leaf could not be changed in place as a model's output can.
         arguments = inputs | {name: source.clone() for name, source in sources.items()}
         seed_generators(seed)
-        watch = watching(mask)
+        watch = watching([value for value in offered.values() if isinstance(value, torch.Tensor)])
         with self._calls.to_the_target(), watch:
-            returned = self._function(**arguments, **{name: offered[name] for name in self._wanted})
-        found = dict(leaves(returned, "result"))
-        outputs = _outputs(found)
-        ends, weights = self._ends(batch, found) if sources else ([], [])
-        if ends:
-            # Given weights, `backward` imports sympy, which takes longer than most laws.
-            sums = [(end * weight).sum() for end, weight in zip(ends, weights, strict=True)]
+            returned = self._function(**arguments, **offered)
+        if self.declaration.ranks and not torch.distributed.is_initialized():
+            raise Misdeclared(
+                "destroyed its process group, which serves every call. Leave that out of the gate"
+            )
+        found, lists, left_out = self._leaves(returned)
+        outputs = {name: self._output(name, leaf) for name, leaf in found.items()}
+        # Given weights, `backward` imports sympy, which takes longer than most laws.
+        if sums := list(self._weighted_sums(batch, found)) if sources else []:
             with self._calls.to_the_target(runs_its_graph=True), watch:
                 torch.autograd.backward(sums)
-        return Answer(
-            outputs, {name: value_of(each.grad) for name, each in sources.items() if each.grad is not None}
-        )
+        gradients = {name: value_of(each.grad) for name, each in sources.items() if each.grad is not None}
+        return Answer(outputs, gradients, lists, left_out)
 
-    def _ends(self, batch: Batch, found: dict[str, Any]) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
-        """The outputs that send a gradient back, and its weights. What is ignored gets exactly 0."""
-        ends, weights = [], []
-        for leaf in found.values():
-            if isinstance(leaf, torch.Tensor) and leaf.requires_grad:
-                end = torch.view_as_real(leaf.resolve_conj()) if leaf.is_complex() else leaf
-                if given := batch.weigh(tuple(end.shape)) if end.numel() else None:
-                    ends.append(end)
-                    # Two outputs that cancel must not hide each other's gradient.
-                    scale = 1 + len(weights) % 7
-                    weights.append(_tensor(given._replace(table=scale * given.table), end.dtype, end.device))
-        return ends, weights
+    def _leaves(self, returned: object) -> tuple[dict[str, Any], dict[str, int], list[str]]:
+        """Those that are declared, the lengths of the lists that may be of rows, and the names of others."""
+        kind_of, lists = self.declaration.kind_of, dict[str, int]()
+
+        def is_whole(name: str, tree: Any) -> bool:
+            is_a_list = isinstance(tree, list | tuple) and kind_of(name) == "row"
+            if is_a_list and all(entry is None or _is_numbers(entry) for entry in tree):
+                lists[name] = len(tree)
+            return name in lists and self.is_a_row_list.get(name, False)
+
+        found = dict(leaves(returned, "result", is_whole))
+        left_out = [name for name in found if not kind_of(name)]
+        return {name: leaf for name, leaf in found.items() if kind_of(name)}, lists, left_out
+
+    def _holds_rows(self, name: str, leaf: Any) -> bool:
+        return self.is_a_row_list.get(name, False) and isinstance(leaf, list | tuple)
+
+    def _output(self, name: str, leaf: Any) -> Any:
+        try:
+            return RowList(map(_entry, leaf)) if self._holds_rows(name, leaf) else value_of(leaf)
+        except TypeError as error:
+            raise Misdeclared(
+                f"gave {error} as its {name}. Return only tensors, or a tuple or dict of them"
+            ) from None
+
+    def _weighted_sums(self, batch: Batch, found: dict[str, Any]) -> Iterator[torch.Tensor]:
+        """Of the outputs that send a gradient back. What is ignored gets exactly 0."""
+        for index, (name, leaf) in enumerate(found.items()):
+            # Two outputs that cancel must not hide each other's gradient.
+            scale = 1 + index % 7
+            lines = range(len(batch.grid.rows)) if self._holds_rows(name, leaf) else None
+            for line, tensor in zip(lines, leaf, strict=False) if lines else [(None, leaf)]:
+                if isinstance(tensor, torch.Tensor) and tensor.requires_grad:
+                    end = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+                    if given := batch.weigh(self.declaration.kind_of(name), tuple(end.shape), line):
+                        weights = _tensor(given._replace(table=scale * given.table), end.dtype, end.device)
+                        yield (end * weights).sum()

@@ -58,16 +58,18 @@ class _Mode(TorchDispatchMode):
 class OtherRounding(_Mode):
     """Moves each operator's float output by up to one unit of its own dtype.
 
-    With a `mask`, what follows from it and from constants alone is left as it is, except in a sum. To round a
-    length in another way is a real fault, and must not pass for noise.
+    With `masks`, what follows from them and from constants alone is left as it is, except in a sum. To round
+    a length in another way is a real fault, and must not pass for noise.
     """
 
-    def __init__(self, seed: int, mask: torch.Tensor | None = None) -> None:
+    def __init__(self, seed: int, masks: Iterable[torch.Tensor] | None = None) -> None:
         super().__init__()
         self._multiplier = Random(seed).getrandbits(63) | 1
-        self._from_the_mask = None if mask is None else {_memory(mask)}
+        self._from_the_mask = None if masks is None else set(map(_memory, masks))
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if "c10d" in func.namespace:  # A collective may still be writing its output.
+            return func(*args, **kwargs or {})
         name = func.overloadpacket.__name__.rstrip("_")
         operands = list(_tensors([args, *(kwargs or {}).values()]))
         sums = _SUMMING.search(name) and not func._schema.is_mutable

@@ -138,7 +138,7 @@ def leak_of(gaps: Iterable[Gap]) -> float:
 
 def _form(value: Any) -> str:
     array = as_array(value)
-    return show(value) if array is None else f"the shape {list(array.values.shape)}"
+    return show(value) if array is None else array.form
 
 
 def difference(expected: Any, actual: Any, tolerance: Tolerance) -> Gap | Unlike | None:
@@ -146,7 +146,11 @@ def difference(expected: Any, actual: Any, tolerance: Tolerance) -> Gap | Unlike
     if expected == actual:
         return None
     one, other = as_array(expected), as_array(actual)
-    if one is not None and other is not None and one.values.shape == other.values.shape:
+    if (
+        one is not None
+        and other is not None
+        and (one.values.shape, one.pieces) == (other.values.shape, other.pieces)
+    ):
         return Gap(one, other, tolerance) or None
     if one is None and other is None and type(expected) is type(actual):
         return Unlike(Way.VALUE, show(expected), show(actual))

@@ -70,26 +70,29 @@ class Broken(Exception):
 class Raised(Exception):
     """A call of a target raised. A law may try other calls before it asks whose fault that was."""
 
-    def __init__(self, error: Exception, *, failed_check: bool, blame: Callable[[], list[Finding]]) -> None:
+    def __init__(
+        self, error: BaseException, *, failed_check: bool, blame: Callable[[], list[Finding]], name: str = ""
+    ) -> None:
         self.error = error
+        self.name = name or type(error).__name__
+        """Of its type. An exception of another process arrives as this and its text."""
         self.failed_check = failed_check
-        """It was an `assert` or the like in the gate, which breaks the law whatever else happens."""
+        """It breaks the law whatever else happens, as an `assert` in the gate does, or a hang."""
         self.findings = blame
         """Raises an error, which ends the job, if the exception was not the subject's."""
 
     def __str__(self) -> str:
-        return f"{type(self.error).__name__}: {str(self.error).strip().partition(chr(10))[0][:300]}"
+        return f"{self.name}: {str(self.error).strip().partition(chr(10))[0][:300]}"
 
     def refusal(self, output: str, advice: str) -> Finding:
         """`advice` says how to declare that the subject takes no such case."""
-        name = type(self.error).__name__
         return Finding(
             Way.EXCEPTION,
             "a valid call",
             "an answer",
             str(self),
             output,
-            name,
+            self.name,
             detail=(advice,),
             refusal=True,
         )

@@ -59,10 +59,36 @@ class Input:
         return math.prod(self.shape)
 
 
+@dataclass(frozen=True)
 class PerToken(Input):
     """A [B, T, *shape] tensor of values from `low` to `high`."""
 
+    _: KW_ONLY
+    axis: str | tuple[str, ...] = "token"
+    """Each axis has lengths and padding of its own. With several, the tensor is [B, H, W, *shape], say."""
+    scored: bool = False
+    """Whether it counts only where `loss_mask` is true, as labels and advantages do."""
     per_token = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        names = self.axes if isinstance(self.axis, str | tuple | list) else ()
+        require(
+            bool(names)
+            and all(isinstance(name, str) and name.isidentifier() for name in names)
+            and len(set(names)) == len(names),
+            f"PerToken takes axis as a name, or a tuple of different names, not {self.axis!r}",
+        )
+        require(
+            set(names).isdisjoint({"scalar", "metric", "row", "loss"}),
+            f"PerToken cannot have axis={self.axis!r}, since that word has another meaning. Rename the axis",
+        )
+        require(type(self.scored) is bool, f"PerToken takes scored as True or False, not {self.scored!r}")
+        require(not (self.scored and names[1:]), "PerToken with scored=True takes one axis")
+
+    @property
+    def axes(self) -> tuple[str, ...]:
+        return (self.axis,) if isinstance(self.axis, str) else tuple(self.axis)
 
 
 class PerRow(Input):

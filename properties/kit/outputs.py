@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 from collections import deque
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping, Set
 from enum import Enum
 from typing import Any
 
@@ -31,11 +31,19 @@ class Array:
     values: np.ndarray
     dtype: str
     """The subject's own. NumPy has no bfloat16, so `values` may be wider."""
+    pieces: tuple[tuple[int, ...], ...] = ()
+    """If it stands for several tensors set end to end, their shapes."""
+
+    @property
+    def form(self) -> str:
+        if self.pieces:
+            return f"the shapes {show([list(shape) for shape in self.pieces])}"
+        return f"the shape {list(self.values.shape)}"
 
     def __eq__(self, other: object) -> bool:
         return (
             isinstance(other, Array)
-            and self.dtype == other.dtype
+            and (self.dtype, self.pieces) == (other.dtype, other.pieces)
             and np.array_equal(self.values, other.values)
         )
 
@@ -79,15 +87,17 @@ def _branches(tree: Any) -> list[tuple[str, Any]] | None:
     return None
 
 
-def leaves(tree: Any, name: str) -> Iterator[tuple[str, Any]]:
-    """The subject's own objects, by name. Those that are None are skipped."""
+def leaves(
+    tree: Any, name: str, is_whole: Callable[[str, Any], bool] = lambda name, tree: False
+) -> Iterator[tuple[str, Any]]:
+    """The subject's own objects, by name. Those that are None are skipped. What `is_whole` is not opened."""
     if tree is None:
         return
-    if type(tree) in _PLAIN or not (branches := _branches(tree)):
+    if type(tree) in _PLAIN or is_whole(name, tree) or not (branches := _branches(tree)):
         yield name, tree
         return
     for step, branch in branches:
-        yield from leaves(branch, name + step)
+        yield from leaves(branch, name + step, is_whole)
 
 
 def _from_tensor(tensor: Any) -> Array:

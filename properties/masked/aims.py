@@ -10,22 +10,30 @@ from ..kit.inputs import Input, largest_value, numbers_for
 from .cases import (
     AnyBatch,
     Cuts,
+    Deal,
+    Future,
     Gaps,
+    IdlePart,
     IdleRows,
     LeftPadding,
     MaskedPlaces,
+    MicroBatchSize,
+    Neighbours,
     Order,
     Padding,
+    Parts,
+    Redraw,
     Refill,
     Values,
     WildRefill,
 )
-from .declaration import Declaration
+from .declaration import MAX_RANKS, Declaration
 
 T = TypeVar("T")
 
 _PADDING = [1, 2, 3] * 8 + [5, 8, 16, 33, 65]
 _FILLER_LENGTH = 13
+MAX_REDRAW = 1_000_000
 
 
 def filler_for(declaration: Declaration, names: Sequence[str], seed: int, digits: int) -> Values:
@@ -58,6 +66,17 @@ class Drawing(NamedTuple):
     digits: int
     room: int
     """How much wider than its longest row the batch may be."""
+    group_size: int = 1
+
+    @property
+    def groups(self) -> int:
+        return len(self.lengths) // self.group_size
+
+    def rows_of(self, group: int) -> list[int]:
+        return list(range(group * self.group_size, (group + 1) * self.group_size))
+
+    def shuffled(self, items: list[int]) -> list[int]:
+        return self.random.sample(items, len(items)) if items[1:] else items
 
     def some(self, choices: Sequence[T]) -> list[T]:
         """At least one, in their order."""
@@ -87,15 +106,16 @@ def _company(drawing: Drawing) -> Padding:
 
 
 def _idle_rows(drawing: Drawing) -> IdleRows:
-    random = drawing.random
+    random, size = drawing.random, drawing.group_size
     return IdleRows(
-        idle=[random.randint(0, len(drawing.lengths)) for _ in range(random.choice([1, 1, 2, 3]))]
+        idle=[size * random.randint(0, drawing.groups) for _ in range(random.choice([1, 1, 2, 3]))]
     )
 
 
 def _order(drawing: Drawing) -> Order:
     rows = list(range(len(drawing.lengths)))
-    order = drawing.random.sample(rows, len(rows))
+    groups = drawing.shuffled(list(range(drawing.groups)))
+    order = [row for group in groups for row in drawing.shuffled(drawing.rows_of(group))]
     return Order(drawing.little_padding(), rows[::-1] if order == rows else order)
 
 
@@ -120,8 +140,70 @@ def _gaps(drawing: Drawing) -> Gaps:
     return Gaps(gaps=gaps)
 
 
-def _cuts(drawing: Drawing) -> Cuts:
-    return Cuts(drawing.little_padding(), drawing.some(range(1, len(drawing.lengths))))
+def _sizes_of_a_part(drawing: Drawing) -> list[int]:
+    """In rows. Each leaves some for another part, if there are several groups."""
+    groups, even = drawing.groups, drawing.declaration.even_parts
+    return [drawing.group_size * n for n in range(1, max(groups, 2)) if not (even and groups % n)]
+
+
+def _cuts(drawing: Drawing, most_parts: int | None = None) -> Cuts:
+    random, count, step = drawing.random, len(drawing.lengths), drawing.group_size
+    padding = drawing.little_padding()
+    if drawing.declaration.even_parts:
+        sizes = [size for size in _sizes_of_a_part(drawing) if count // size <= (most_parts or count)]
+        size = random.choice(sizes or [count])
+        return Cuts(padding, list(range(size, count, size)))
+    if most_parts is None:
+        return Cuts(padding, drawing.some(range(step, count, step)))
+    parts = min(random.randint(2, most_parts), drawing.groups)
+    return Cuts(padding, sorted(random.sample(range(step, count, step), parts - 1)))
+
+
+def _deal(drawing: Drawing) -> Deal:
+    return Deal(**vars(_cuts(drawing, MAX_RANKS)))
+
+
+def _micro_batch_size(drawing: Drawing) -> MicroBatchSize:
+    return MicroBatchSize(drawing.little_padding(), drawing.random.choice(_sizes_of_a_part(drawing)))
+
+
+def _ways_to_cut(drawing: Drawing, most_ranks: int) -> list[Callable[[], Parts]]:
+    """Those that the declaration allows."""
+    declaration = drawing.declaration
+    ways: list[tuple[object, Callable[[], Parts]]] = [
+        ("split-adds-up" in declaration.laws, lambda: Parts(**vars(_cuts(drawing)))),
+        (declaration.cuts_micro_batches, lambda: Parts(**vars(_micro_batch_size(drawing)))),
+        (declaration.ranks, lambda: Parts(**vars(_cuts(drawing, most_ranks)), on_ranks=True)),
+    ]
+    return [way for is_allowed, way in ways if is_allowed]
+
+
+def _idle_part(drawing: Drawing) -> IdlePart:
+    """A function that is cut in no other way gets its whole batch, and an idle one."""
+    parts = drawing.random.choice(_ways_to_cut(drawing, MAX_RANKS - 1) or [Parts])()
+    size = parts.micro_batch_size
+    count = len(drawing.lengths) // size if size else len(parts.cuts) + 1
+    return IdlePart(**vars(parts), idle_part=drawing.random.randint(0, count))
+
+
+def _redraw(drawing: Drawing) -> Redraw:
+    return Redraw(drawing.little_padding(), drawing.random.randint(0, MAX_REDRAW))
+
+
+def _neighbours(drawing: Drawing) -> Neighbours:
+    """Mostly one group changes, so that all the others are compared."""
+    groups = drawing.shuffled(list(range(drawing.groups)))
+    kept = groups[1:] if drawing.random.random() < 0.5 else drawing.some(groups[1:])
+    return Neighbours(
+        **vars(_redraw(drawing)), kept=sorted(r for group in kept for r in drawing.rows_of(group))
+    )
+
+
+def _future(drawing: Drawing) -> Future:
+    """A row that has several tokens keeps some. To change only its last one shows the longest reach."""
+    random = drawing.random
+    before = [max(1, n - 1 if random.random() < 0.25 else random.randrange(n)) for n in drawing.lengths]
+    return Future(**vars(_redraw(drawing)), before=before)
 
 
 def _masked_places(drawing: Drawing) -> MaskedPlaces:
@@ -169,9 +251,10 @@ def _wild_refill(drawing: Drawing) -> WildRefill:
 def _any_batch(drawing: Drawing) -> AnyBatch:
     """Any one that some law of the declaration could call the function with."""
     laws, chance = drawing.declaration.laws, drawing.random.random
-    if "split-adds-up" in laws and chance() < 0.25:
-        draw = _cuts
-    elif "wild-values-inert" in laws and chance() < 0.25:
+    for way in _ways_to_cut(drawing, MAX_RANKS):
+        if chance() < 0.25:
+            return AnyBatch(**vars(way()))
+    if "wild-values-inert" in laws and chance() < 0.25:
         draw = _wild_refill
     else:
         draw = _masked_places if chance() < 0.5 else _company
@@ -181,20 +264,29 @@ def _any_batch(drawing: Drawing) -> AnyBatch:
 class Aim(NamedTuple):
     change_type: type[Padding]
     draw: Callable[[Drawing], Padding]
-    min_rows: int = 1
+    min_groups: int = 1
+    """Without `groups`, each row is one."""
     first_row_tokens: int = 1
     widens: bool = False
     """Whether the change itself is to make the batch wider."""
+    axes: Callable[[Declaration], Sequence[str]] = lambda declaration: declaration.axes
+    """Those along which it can be made."""
 
 
 REFILL = Aim(Refill, _refill)
 MORE_PADDING = Aim(Padding, _more_padding, widens=True)
 IDLE_ROWS = Aim(IdleRows, _idle_rows)
-ORDER = Aim(Order, _order, min_rows=2)
+ORDER = Aim(Order, _order, min_groups=2)
 MASKED_PLACES = Aim(MaskedPlaces, _masked_places)
 WILD_REFILL = Aim(WildRefill, _wild_refill)
 LEFT_PADDING = Aim(LeftPadding, _left_padding)
 GAPS = Aim(Gaps, _gaps, first_row_tokens=2)
-COMPANY = Aim(Padding, _company, min_rows=2)
-CUTS = Aim(Cuts, _cuts, min_rows=2)
+COMPANY = Aim(Padding, _company, min_groups=2)
+CUTS = Aim(Cuts, _cuts, min_groups=2)
+NEIGHBOURS = Aim(Neighbours, _neighbours, min_groups=2)
+FUTURE = Aim(Future, _future, first_row_tokens=2, axes=lambda each: each.output_axes or each.axes)
+CONTEXT = Aim(Redraw, _redraw, first_row_tokens=2, axes=lambda each: each.scored_axes or each.axes)
+MICRO_BATCH_SIZE = Aim(MicroBatchSize, _micro_batch_size, min_groups=2)
+DEAL = Aim(Deal, _deal, min_groups=2)
+IDLE_PART = Aim(IdlePart, _idle_part)
 ANY_BATCH = Aim(AnyBatch, _any_batch)

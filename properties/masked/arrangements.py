@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from .cases import MaskedPlaces, Values
+from .cases import MaskedPlaces, Rows, Values
 
 NOTHING = -1
 """In a map: an idle row, or a masked place."""
@@ -28,10 +27,6 @@ class Grid(NamedTuple):
     @property
     def shape(self) -> tuple[int, ...]:
         return self.tokens.shape
-
-    def takes_part(self, kind: str) -> np.ndarray:
-        """For each "row" or each "token"."""
-        return self.mask if kind == "token" else self.rows != NOTHING
 
     def taking(self, lines: Sequence[int] | slice) -> "Grid":
         return Grid(self.rows[lines], self.tokens[lines])
@@ -57,18 +52,25 @@ def closed_up(grid: Grid) -> Grid:
     return Grid(grid.rows, np.take_along_axis(grid.tokens, np.argsort(~grid.mask, axis=1, kind="stable"), 1))
 
 
-def with_idle_rows(grid: Grid, positions: Sequence[int]) -> Grid:
+def padded_on_the_left(grid: Grid) -> Grid:
+    """The same shape, with every row ending in the last column."""
+    after = grid.mask[:, ::-1].argmax(axis=1)[:, None]
+    return Grid(grid.rows, np.take_along_axis(grid.tokens, np.arange(grid.shape[1]) - after, 1))
+
+
+def with_idle_rows(grid: Grid, positions: Sequence[int], count: int = 1) -> Grid:
+    """`count` of them at each position."""
     for position in positions:
-        grid = Grid(*(np.insert(each, position, NOTHING, axis=0) for each in grid))
+        grid = Grid(*(np.insert(each, [position] * count, NOTHING, axis=0) for each in grid))
     return grid
 
 
-def with_masked_places(lengths: Sequence[int], places: MaskedPlaces, laws: frozenset[str]) -> Grid:
+def with_masked_places(rows: Rows, places: MaskedPlaces, laws: frozenset[str]) -> Grid:
     """Of those kinds that `laws` allow."""
     left = places.left if "left-padding-inert" in laws else ()
     gaps = places.gaps if "gaps-inert" in laws else ()
     idle = places.idle if "idle-row-inert" in laws else ()
-    return with_idle_rows(lay_out(lengths, places.padding, left, gaps), idle)
+    return with_idle_rows(lay_out(rows.lengths, places.padding, left, gaps), idle, rows.group_size)
 
 
 def cut(grid: Grid, before: Sequence[int]) -> list[Grid]:
@@ -77,8 +79,34 @@ def cut(grid: Grid, before: Sequence[int]) -> list[Grid]:
     return [grid.taking(slice(start, stop)) for start, stop in ends]
 
 
-def each_alone(lengths: Sequence[int]) -> list[Grid]:
-    return [Grid(np.array([row]), np.arange(length)[None]) for row, length in enumerate(lengths)]
+def each_alone(lengths: Sequence[int], group_size: int = 1) -> list[Grid]:
+    """Each group is as wide as its own longest row."""
+    groups = np.arange(len(lengths)).reshape(-1, group_size)
+    return [Grid(rows, lay_out([lengths[row] for row in rows]).tokens) for rows in groups]
+
+
+def with_an_idle_part(parts: Sequence[Grid], position: int) -> list[Grid]:
+    """Of the first one's shape."""
+    idle = Grid(*(np.full_like(each, NOTHING) for each in parts[0]))
+    return [*parts[:position], idle, *parts[position:]]
+
+
+class Watched(NamedTuple):
+    """What a law compares. Only that sends a gradient back."""
+
+    left_out: tuple[str, ...] = ()
+    """Kinds of output."""
+    rows: Sequence[int] = ()
+    """If any are named, only these."""
+    before: Sequence[int] = ()
+    """If given, only so many of each row's first tokens."""
+
+
+class Redrawn(NamedTuple):
+    """Other values for some active places: for those that are not watched, or for the context."""
+
+    seed: int
+    in_the_context: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,19 +117,25 @@ class Arrangement:
     parts: Sequence[Grid]
     refill: Values = field(default_factory=dict)
     """In place of the case's filler, for some inputs."""
+    redrawn: Redrawn | None = None
+    watched: Watched = Watched()
+    tight: bool = False
+    """Along the other axes, each part is only as wide as its own rows."""
+    micro_batch_size: int = 0
+    """With 0, each batch is told its number of rows."""
+    ranks: str | None = None
+    """If each part goes to a rank, how their scalars give the whole."""
+    compared_ranks: int = 1
+    """Where each rank must have the same scalars, they are read back as so many."""
 
-    def has_the_grids_of(self, other: "Arrangement") -> bool:
+    def is_laid_out_as(self, other: "Arrangement") -> bool:
         pairs = zip(self.parts, other.parts, strict=False)
         same = (np.array_equal(a, b) for one, two in pairs for a, b in zip(one, two, strict=True))
-        return len(self.parts) == len(other.parts) and all(same)
+        return (len(self.parts), self.micro_batch_size) == (len(other.parts), other.micro_batch_size) and all(
+            same
+        )
 
-    @cached_property
-    def places(self) -> dict[str, np.ndarray]:
-        """Where each "row" and each "token" of the case is, in order, among the parts set end to end."""
-        rows = np.concatenate([grid.rows for grid in self.parts])
-        token_rows = np.concatenate([np.where(g.mask, g.rows[:, None], NOTHING).ravel() for g in self.parts])
-        tokens = np.concatenate([grid.tokens.ravel() for grid in self.parts])
-        return {
-            "row": np.argsort(rows)[(rows == NOTHING).sum() :],
-            "token": np.lexsort((tokens, token_rows))[(tokens == NOTHING).sum() :],
-        }
+    @property
+    def has_uneven_parts(self) -> bool:
+        counts = {len(grid.rows) for grid in self.parts}
+        return len(counts) > 1 or bool(counts.pop() % (self.micro_batch_size or 1))

@@ -1,26 +1,23 @@
 """Builds the batches of an arrangement, with one gather for each input."""
 
 import math
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from ..kit.comparing import MARGIN
 from ..kit.inputs import Input, array_of, dtype_name
 from ..kit.outputs import unit_of
-from .arrangements import NOTHING, Arrangement, Grid
+from .arrangements import NOTHING, Arrangement, Grid, Watched
 from .cases import Rows
-from .declaration import OUTPUTS, Declaration
+from .declaration import Declaration
+from .frames import Frame
 from .protocol import Batch, Gather, Precision, Total
 
 # They differ, since the plain sum of a softmax or of whitened values has no gradient at all.
 _WEIGHTS = np.array([1.0, 2.0, 0.5, 1.5, 3.0, 0.25, 2.5])
-
-
-def own_shape(kind: str, shape: tuple[int, ...], grid: Grid) -> tuple[int, ...] | None:
-    """What is left of `shape` after the batch's own dimensions. None if it does not begin with those."""
-    count = OUTPUTS.index(kind)
-    return shape[count:] if shape[:count] == grid.shape[:count] else None
+# The rounds below this give the whole case other values, when a finding is looked into.
+_FIRST_REDRAW = 100
 
 
 def _repeated(numbers: np.ndarray, size: int) -> np.ndarray:
@@ -28,18 +25,29 @@ def _repeated(numbers: np.ndarray, size: int) -> np.ndarray:
     return np.tile(numbers, size // len(numbers) + 2)
 
 
-def _weights(kind: str, grid: Grid, weights: np.ndarray, shape: tuple[int, ...]) -> Gather | None:
-    """An output's weight goes with its row and token, wherever they are. It is 0 for what takes no part."""
-    own = own_shape(kind, shape, grid)
-    if own is None:
-        return None
-    size = math.prod(own)
-    table = _repeated(weights, size)
-    if kind == "scalar":
-        return Gather(table, np.array(0), own)
-    starts = 3 * grid.rows[:, None] + size * grid.tokens if kind == "token" else 3 * grid.rows
-    starts = np.where(grid.takes_part(kind), starts % len(weights), len(table))
-    return Gather(np.concatenate([table, np.zeros(size)]), starts, own)
+class _Weights(NamedTuple):
+    """An output's weight goes with its row and token, wherever they are. It is 0 for what is not watched."""
+
+    frame: Frame
+    watched: Watched
+    numbers: np.ndarray
+    scalars_share: float
+
+    def __call__(self, kind: str, shape: tuple[int, ...], line: int | None = None) -> Gather | None:
+        frame = self.frame
+        own = frame.own_shape(kind, shape) if line is None else shape
+        if own is None or kind == "metric" or not frame.compares(kind, self.watched):
+            return None
+        size = math.prod(own)
+        table = _repeated(self.numbers, size)
+        if kind == "scalar":
+            return Gather(self.scalars_share * table, np.array(0), own)
+        grid = frame.grid_of(kind)
+        starts = (3 * grid.rows[:, None] + size * grid.tokens) % len(self.numbers)
+        starts = frame.shaped(kind, np.where(frame.watched(kind, self.watched), starts, len(table)))
+        return Gather(
+            np.concatenate([table, np.zeros(size)]), starts if line is None else starts[line, ...], own
+        )
 
 
 def _moved(declared: Input, numbers: np.ndarray, rtol: float, random: np.random.Generator) -> np.ndarray:
@@ -85,37 +93,51 @@ class Batches:
             for name, declared in declaration.inputs.items():
                 self._numbers[name] = _moved(declared, self._numbers[name], declaration.rtol, random)
 
-    def _gather(self, name: str, grid: Grid, filler: np.ndarray) -> Gather:
-        declared, numbers = self._declaration.inputs[name], self._numbers[name]
+    def _redrawn_places(self, name: str, frame: Frame, arrangement: Arrangement) -> np.ndarray | bool:
+        kind, redrawn = self._declaration.kinds[name], arrangement.redrawn
+        if redrawn and redrawn.in_the_context:
+            return name in self._declaration.scored and ~frame.loss_mask(kind)
+        return redrawn is not None and ~frame.watched(kind, arrangement.watched)
+
+    def _gather(self, name: str, frame: Frame, arrangement: Arrangement, others: "Batches | None") -> Gather:
+        declared, kind = self._declaration.inputs[name], self._declaration.kinds[name]
+        given = (self._rows.filler | arrangement.refill).get(name, [declared.low])
+        filler = array_of(declared, given if declared.pad is None else [declared.pad])
+        grid, tables = frame.grid_of(kind), [self._numbers[name]]
+        starts = self._starts(name, grid)
+        if others:
+            redrawn = self._redrawn_places(name, frame, arrangement)
+            starts = np.where(redrawn, len(tables[0]) + others._starts(name, grid), starts)
+            tables.append(others._numbers[name])
         # A row keeps its filler when it moves, so a leak from under the mask is not blamed on the move.
         under = 5 * np.where(grid.rows == NOTHING, np.arange(len(grid.rows)), grid.rows)
-        starts = self._firsts[name][grid.rows]
-        if declared.per_token:
-            under = under[:, None] + declared.size * (np.cumsum(~grid.mask, axis=1) - 1)
-            starts = starts[:, None] + self._strides[name][grid.rows][:, None] * grid.tokens
-        active = grid.takes_part("token" if declared.per_token else "row")
-        starts = np.where(active, starts, len(numbers) + under % len(filler))
-        return Gather(
-            np.concatenate([numbers, _repeated(filler, declared.size)]), starts, tuple(declared.shape)
-        )
+        under = under[:, None] + declared.size * (np.cumsum(~grid.mask, axis=1) - 1)
+        starts = np.where(grid.mask, starts, sum(map(len, tables)) + under % len(filler))
+        table = np.concatenate([*tables, _repeated(filler, declared.size)])
+        return Gather(table, frame.shaped(kind, starts).copy(), tuple(declared.shape))
+
+    def _starts(self, name: str, grid: Grid) -> np.ndarray:
+        return self._firsts[name][grid.rows][:, None] + self._strides[name][grid.rows][:, None] * grid.tokens
 
     def of(self, arrangement: Arrangement) -> list[Batch]:
-        declaration, lengths = self._declaration, self._rows.lengths
-        total, given = (
-            Total(sum(lengths), len(lengths), len(arrangement.parts)),
-            self._rows.filler | arrangement.refill,
-        )
-        fillers = {
-            name: array_of(each, given.get(name, [each.low]) if each.pad is None else [each.pad])
-            for name, each in declaration.inputs.items()
-        }
+        declaration, rows, parts = self._declaration, self._rows, arrangement.parts
+        counted = "token" if "token" in declaration.axes else declaration.axes[0]
+        total = Total(sum(rows.lengths_along(counted)), len(rows.lengths), len(parts))
+        others = None
+        if arrangement.redrawn:
+            others = Batches(
+                declaration, rows.redrawn(_FIRST_REDRAW + arrangement.redrawn.seed), self._precision
+            )
+        scalars_share = 1 / len(parts) if arrangement.ranks == "mean" else 1.0
+        frames = [Frame(declaration, rows, grid, arrangement.tight) for grid in parts]
         return [
             Batch(
-                grid,
-                {name: self._gather(name, grid, filler) for name, filler in fillers.items()},
+                frame,
+                {name: self._gather(name, frame, arrangement, others) for name in declaration.inputs},
                 total,
+                arrangement.micro_batch_size or len(frame.grid.rows),
                 self._precision,
-                partial(_weights, declaration.output, grid, self._weights),
+                _Weights(frame, arrangement.watched, self._weights, scalars_share),
             )
-            for grid in arrangement.parts
+            for frame in frames
         ]

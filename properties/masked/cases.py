@@ -1,5 +1,6 @@
 """A case of the masked family: some rows, and one change to the way in which they are handed over."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
@@ -8,6 +9,7 @@ import numpy as np
 
 from .. import plain
 from ..kit.inputs import Input, array_of, numbers_for, stride_of
+from .kinds import axes_of, kind_of_input
 
 Values = dict[str, list[float]]
 """Flat numbers, by input."""
@@ -25,10 +27,25 @@ class Rows:
     """What the masked places hold, in turn. An input's `pad` takes its place."""
     digits: int = 0
     """How fine a seed's floats are."""
+    axis: str = "token"
+    """That of `lengths`, along which the case's change is made."""
+    other_lengths: dict[str, list[int]] = field(default_factory=dict)
+    """By axis."""
+    group_size: int = 1
+    prompts: list[int] = field(default_factory=list)
+    """For each row, how many of its first tokens are context. The last one is scored all the same."""
+    unscored: list[list[int]] = field(default_factory=list)
+    """For each row, later tokens that are context too."""
+
+    def lengths_along(self, axis: str) -> list[int]:
+        return self.lengths if axis == self.axis else self.other_lengths[axis]
+
+    def tokens(self, row: int, declared: Input) -> int:
+        return math.prod(self.lengths_along(axis)[row] for axis in axes_of(kind_of_input(declared)))
 
     def numbers(self, row: int, name: str, declared: Input) -> tuple[np.ndarray, int]:
         """A row's numbers for one input, and how far apart its tokens start among them."""
-        own, tokens = self.values[row], self.lengths[row] if declared.per_token else 1
+        own, tokens = self.values[row], self.tokens(row, declared)
         if isinstance(own, dict):
             numbers, count = array_of(declared, own[name]), tokens * declared.size
             return numbers if len(numbers) == count else np.resize(numbers, count), declared.size
@@ -36,12 +53,29 @@ class Rows:
         return numbers_for(declared, name, own, self.digits, declared.size + (tokens - 1) * stride), stride
 
     def chosen(self, rows: Sequence[int]) -> "Rows":
-        return replace(self, lengths=[self.lengths[r] for r in rows], values=[self.values[r] for r in rows])
+        def of(each_rows: list[Any]) -> list[Any]:
+            return [each_rows[row] for row in rows] if each_rows else []
 
-    def of_one_length(self, length: int, count: int) -> "Rows":
-        """Rows and their tokens are cut off, or go on."""
         return replace(
-            self.chosen([row % len(self.lengths) for row in range(count)]), lengths=[length] * count
+            self,
+            lengths=of(self.lengths),
+            values=of(self.values),
+            other_lengths={axis: of(lengths) for axis, lengths in self.other_lengths.items()},
+            prompts=of(self.prompts),
+            unscored=of(self.unscored),
+        )
+
+    def with_lengths(self, lengths: Sequence[int], others: Mapping[str, int] | None = None) -> "Rows":
+        """Rows and their tokens are cut off, or go on, and the last group is filled up.
+
+        Along each other axis all are as long as `others` says, or else as the longest.
+        """
+        count = math.ceil(len(lengths) / self.group_size) * self.group_size
+        others = others or {axis: max(own) for axis, own in self.other_lengths.items()}
+        return replace(
+            self.chosen([row % len(self.lengths) for row in range(count)]),
+            lengths=[lengths[row % len(lengths)] for row in range(count)],
+            other_lengths={axis: [length] * count for axis, length in others.items()},
         )
 
     def redrawn(self, round: int) -> "Rows":
@@ -50,10 +84,7 @@ class Rows:
 
     def listed(self, inputs: Mapping[str, Input]) -> "Rows":
         """With the numbers themselves, if they are few, so that a person can read and edit the case."""
-        count = sum(
-            each.size * (sum(self.lengths) if each.per_token else len(self.lengths))
-            for each in inputs.values()
-        )
+        count = sum(i.size * self.tokens(row, i) for i in inputs.values() for row in range(len(self.lengths)))
         is_seeded = any(isinstance(own, int) for own in self.values)
         if is_seeded and (count > _MAX_LISTED_NUMBERS or any(stride_of(i) < i.size for i in inputs.values())):
             return self
@@ -103,6 +134,48 @@ class Cuts(Padding):
 
 
 @dataclass(frozen=True)
+class Deal(Cuts):
+    """Each part goes to a rank."""
+
+
+@dataclass(frozen=True)
+class MicroBatchSize(Padding):
+    micro_batch_size: int = 0
+    """With 0, it is the batch's rows."""
+
+
+@dataclass(frozen=True)
+class Parts(Cuts, MicroBatchSize):
+    """Micro-batches that we cut, those that the function cuts, or ranks."""
+
+    on_ranks: bool = False
+
+
+@dataclass(frozen=True)
+class IdlePart(Parts):
+    idle_part: int = 0
+    """How many parts come before it."""
+
+
+@dataclass(frozen=True)
+class Redraw(Padding):
+    redraw: int = 0
+    """The seed of the other values that some active tokens get."""
+
+
+@dataclass(frozen=True)
+class Neighbours(Redraw):
+    kept: list[int] = field(default_factory=list)
+    """The rows that keep their values."""
+
+
+@dataclass(frozen=True)
+class Future(Redraw):
+    before: list[int] = field(default_factory=list)
+    """For each row, how many of its first tokens keep their values."""
+
+
+@dataclass(frozen=True)
 class MaskedPlaces(IdleRows, LeftPadding, Gaps):
     """Of every kind at once."""
 
@@ -120,7 +193,7 @@ class WildRefill(MaskedPlaces):
 
 
 @dataclass(frozen=True)
-class AnyBatch(WildRefill, Cuts):
+class AnyBatch(WildRefill, Parts):
     """What `diff` gives to two subjects."""
 
 
@@ -143,6 +216,8 @@ class Case(Generic[Change]):
             head = f"{len(lengths)} rows take part, of {', '.join(most)} and {last} tokens"
         else:
             head = f"1 row takes part, of {last} token{'' if last == '1' else 's'}"
+        head += "" if self.rows.axis == "token" else f" along {self.rows.axis}"
+        head += f", in groups of {self.rows.group_size}" if self.rows.group_size > 1 else ""
         return [head, *self._whole_batch()] if isinstance(self.change, AnyBatch) else [head]
 
     def _whole_batch(self) -> list[str]:
@@ -153,9 +228,8 @@ class Case(Generic[Change]):
             if isinstance(own, dict)
         ]
         assert isinstance(self.change, AnyBatch)
-        lines += [
-            f"{name} = {value}" for name, value in vars(self.change).items() if value and name != "wild"
-        ]
+        hidden = ("lengths", "rows", "filler", "digits", "wild")
+        lines += [f"{name} = {value}" for name, value in self.to_json().items() if name not in hidden]
         return lines + [
             f"{name} holds {numbers} under the mask" for name, numbers in self.change.wild.items()
         ]
@@ -163,7 +237,9 @@ class Case(Generic[Change]):
     def to_json(self) -> dict[str, Any]:
         rows = self.rows
         data: dict[str, Any] = {"lengths": rows.lengths, "rows": rows.values, "filler": rows.filler}
-        data |= {name: value for name, value in {"digits": rows.digits, **vars(self.change)}.items() if value}
+        usual = vars(Rows(rows.lengths, rows.values, rows.filler))
+        data |= {name: value for name, value in vars(rows).items() if value != usual[name]}
+        data |= {name: value for name, value in vars(self.change).items() if value}
         if "wild" in data:
             data["wild"] = {name: plain.to_json(numbers) for name, numbers in data["wild"].items()}
         return data | self.unread

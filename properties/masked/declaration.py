@@ -1,14 +1,17 @@
-"""What a gate says about a function of a padded batch."""
+"""What a gate says about a function of a batch."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
-from ..kit.inputs import Input
+from ..kit.inputs import Input, PerToken
 from ..kit.sizes import DEFAULT_MAX_TOKENS
+from .kinds import SCALARS, OutputKinds, axes_of, kind_of_input
 
-MEANINGS = {"scalar": "one result for the whole batch", "row": "[B, ...]", "token": "[B, T, ...]"}
-OUTPUTS = tuple(MEANINGS)
-"""An output's kind. Its place here is how many of the batch's dimensions it begins with."""
+LAYOUTS = ("right", "left", "packed")
+REDUCTIONS = ("same", "mean", "sum")
+MAX_RANKS = 3
 
 
 @dataclass(frozen=True)
@@ -16,7 +19,7 @@ class Declaration:
     """The arguments of `gate.masked`, once checked."""
 
     inputs: Mapping[str, Input] = field(default_factory=dict)
-    output: str = "scalar"
+    output: Any = "scalar"
     grad: tuple[str, ...] = ()
     laws: frozenset[str] = frozenset()
     """Those that are on, without `masked.`. Idle rows, left padding and gaps come only with their law."""
@@ -26,27 +29,73 @@ class Declaration:
     bitwise: bool = False
     rtol: float = 1e-5
     kernels: bool = False
+    layout: str = "right"
+    groups: tuple[int, int] | None = None
+    """The least and the most rows in a group."""
+    ranks: str | None = None
+    even_parts: bool = False
+    cuts_micro_batches: bool = False
+    """Whether the function takes `micro_batch_size`."""
+
+    @property
+    def packed(self) -> bool:
+        return self.layout == "packed"
+
+    @cached_property
+    def outputs(self) -> OutputKinds:
+        return OutputKinds(self.output)
+
+    @cached_property
+    def axes(self) -> list[str]:
+        named = (axis for each in self.inputs.values() for axis in axes_of(kind_of_input(each)))
+        return list(dict.fromkeys(named)) or ["token"]
+
+    @property
+    def output_axes(self) -> list[str]:
+        return [axis for axis in self.axes if axis in self.outputs.all]
+
+    @cached_property
+    def scored(self) -> list[str]:
+        return [name for name, each in self.inputs.items() if isinstance(each, PerToken) and each.scored]
+
+    @property
+    def scored_axes(self) -> list[str]:
+        return list(dict.fromkeys(self.kinds[name] for name in self.scored))
 
     @property
     def unpadded(self) -> list[str]:
         """The inputs that may hold anything in some masked place."""
-        idle_rows = "idle-row-inert" in self.laws
+        idle_rows = not self.laws.isdisjoint({"idle-row-inert", "idle-part-inert"})
         return [
             name for name, each in self.inputs.items() if each.pad is None and (each.per_token or idle_rows)
         ]
 
     @property
     def numbers_per_token(self) -> int:
-        return sum(each.size for each in self.inputs.values() if each.per_token) or 1
+        """With rows of the usual length along each further axis."""
+        further = {name: len(axes_of(self.kinds[name])) - 1 for name in self.inputs}
+        sizes = (
+            each.size * (self.min_tokens + 3) ** further[name]
+            for name, each in self.inputs.items()
+            if each.per_token
+        )
+        return sum(sizes) or 1
 
-    @property
+    @cached_property
     def kinds(self) -> dict[str, str]:
-        """Of each input, and of each gradient that is compared, by name."""
-        kinds = {name: "token" if each.per_token else "row" for name, each in self.inputs.items()}
-        return kinds | {gradient_name(name): kinds[name] for name in self.grad}
+        """Of each input, by name."""
+        return {name: kind_of_input(each) for name, each in self.inputs.items()}
 
     def kind_of(self, output: str) -> str:
-        return self.kinds[output] if output in map(gradient_name, self.grad) else self.output
+        """Of a gradient too. It is empty for an output that `output=` leaves out."""
+        gradients = (self.kinds[name] for name in self.grad if gradient_name(name) == output)
+        return next(gradients, None) or self.outputs.of(output) or ""
+
+    def meaning_of(self, kind: str) -> str:
+        if kind in SCALARS:
+            return "one result for the whole batch"
+        sizes = ["T" if axis == "token" else axis for axis in axes_of(kind)]
+        return "[N, ...]" if self.packed and sizes else f"[{', '.join(['B', *sizes])}, ...]"
 
 
 def gradient_name(name: str) -> str:

@@ -2,21 +2,23 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 from hypothesis.errors import UnsatisfiedAssumption
 
 from ..kit.comparing import Tolerance, difference, repeats
 from ..kit.finding import Misdeclared, Raised
 from ..kit.outputs import as_array
-from .arrangements import Arrangement, Grid, lay_out
-from .batches import own_shape
-from .declaration import MEANINGS, OUTPUTS
-from .running import Run, Trial
+from ..trace import trace
+from .arrangements import Arrangement, lay_out
+from .declaration import Declaration
+from .kinds import SCALARS, as_declared
+from .protocol import Batch
+from .running import Run, Trial, described
 
 _OTHER_SEEDS = range(1, 5)
+_MAX_LISTED_OUTPUTS = 8
 
-Samples = list[tuple[tuple[int, ...], Grid]]
+Samples = list[tuple[tuple[int, ...], Batch]]
 """An output's shape in several batches. One alone could fit a kind by chance."""
 
 
@@ -43,58 +45,100 @@ def require_declared_inputs(trial: Trial) -> None:
 
 def _samples(runs: Sequence[Run], output: str) -> Samples:
     pairs = (pair for done in runs for pair in zip(done.answers, done.batches, strict=False))
-    arrays = ((as_array(answer.outputs.get(output)), batch.grid) for answer, batch in pairs)
-    return [(array.values.shape, grid) for array, grid in arrays if array is not None]
+    arrays = ((as_array(answer.outputs.get(output)), batch) for answer, batch in pairs)
+    return [(array.values.shape, batch) for array, batch in arrays if array is not None]
 
 
 def _fits(kind: str, samples: Samples) -> bool:
-    shapes = {own_shape(kind, shape, grid) for shape, grid in samples}
+    shapes = {batch.frame.own_shape(kind, shape) for shape, batch in samples}
     return len(shapes) == 1 and None not in shapes
 
 
+def _finer_kinds(declaration: Declaration, kind: str) -> list[str]:
+    """Those that begin with more of the batch's dimensions, the coarsest first."""
+    along_axes = list(dict.fromkeys([*declaration.axes, *declaration.kinds.values()]))
+    along_axes = [each for each in along_axes if each != "row"]
+    return ["row", *along_axes] if kind in SCALARS else along_axes if kind == "row" else []
+
+
 def _probes(trial: Trial, *extra_tokens: tuple[int, ...]) -> list[Run]:
-    runs = []
+    """Each axis has another width, so that none is taken for another."""
+    runs, declaration = [], trial.declaration
     for extras in extra_tokens:
-        lengths = [min(trial.declaration.min_tokens + n, trial.declaration.max_tokens) for n in extras]
-        rows = replace(trial.rows.of_one_length(1, len(lengths)), lengths=lengths).redrawn(0)
-        runs.append(trial.with_rows(rows).run_again(Arrangement("", [lay_out(lengths)])))
+        lengths = [min(declaration.min_tokens + n, declaration.max_tokens) for n in extras]
+        others = {
+            axis: min(max(lengths) + 1 + index, declaration.max_tokens)
+            for index, axis in enumerate(trial.rows.other_lengths)
+        }
+        rows = trial.rows.with_lengths(
+            [n for n in lengths for _ in range(trial.rows.group_size)], others
+        ).redrawn(0)
+        runs.append(trial.with_rows(rows).run_again(Arrangement("", [lay_out(rows.lengths)])))
     return [done for done in runs if done and not done.raised]
 
 
-def _remedy(kind: str, runs: Sequence[Run], output: str) -> str:
+def _remedy(declaration: Declaration, kind: str, runs: Sequence[Run], output: str) -> str:
     names, samples = runs[0].answers[0].outputs.keys(), _samples(runs, output)
     if any(answer.outputs.keys() != names for done in runs for answer in done.answers):
-        return "Return the same outputs for every batch: a list with an entry for each row must be stacked"
-    for other in reversed(OUTPUTS):
+        return 'Return the same outputs for every batch. A list with an entry for each row is output="row"'
+    for other in reversed(["scalar", *_finer_kinds(declaration, "scalar")]):
         if all(_fits(other, own) for name in names if (own := _samples(runs, name))):
-            return f'Declare output="{other}"'
-    for axis in range(OUTPUTS.index(kind), min(len(shape) for shape, _ in samples)):
+            return f"Declare output={as_declared(other)}"
+        if _fits(other, samples):
+            return (
+                f"Give output= as a dict or a tuple that mirrors the result, with {as_declared(other)} here"
+            )
+    for axis in range(len(samples[0][1].frame.shape_of(kind)), min(len(shape) for shape, _ in samples)):
         for own, letter in enumerate("BT"):
-            if all(shape[axis] == grid.shape[own] for shape, grid in samples):
+            if all(shape[axis] == batch.grid.shape[own] for shape, batch in samples):
                 return f"Its dimension {axis} follows {letter}: move that to the front, or reduce over it"
-    return "Pad or scatter it into that shape, and give outputs of another kind a target of their own"
+    if declaration.packed and all(shape[:1] == (1,) for shape, _ in samples):
+        return "Drop its first dimension, which is 1"
+    return 'Pad or scatter it into that shape, or return a list with a tensor for each row as output="row"'
 
 
 def require_declared_outputs(trial: Trial, runs: Sequence[Run], outputs: Iterable[str]) -> None:
     """A wrong shape is a finding if rows alone, or else rows in company, give the declared one."""
-    kind = trial.declaration.output
+    declaration = trial.declaration
     alone, together = _probes(trial, (2,), (4,)), _probes(trial, (1, 4, 0), (5, 2, 6, 1))
     everything = [*together, *alone, *runs]
     for output in sorted(set(outputs)):
         if not (samples := _samples(everything, output)):
             continue
+        kind = declaration.kind_of(output)
         if len(alone) < 2 and len(together) < 2:
             is_sound = any(_fits(kind, [sample]) for sample in _samples(runs, output))
         else:
-            finer_kind_fits = any(_fits(other, samples) for other in OUTPUTS[OUTPUTS.index(kind) + 1 :])
+            finer_kind_fits = any(_fits(other, samples) for other in _finer_kinds(declaration, kind))
             groups = (_samples(group, output) for group in (alone, together) if len(group) == 2)
             is_sound = not finer_kind_fits and any(_fits(kind, own) or not own for own in groups)
         if not is_sound:
-            shape, grid = samples[0]
+            shape, batch = samples[0]
             raise Misdeclared(
-                f"returned the shape {list(shape)} as its {output} for a mask of {list(grid.shape)}, but "
-                f'output="{kind}" means {MEANINGS[kind]}. {_remedy(kind, everything, output)}'
+                f"returned the shape {list(shape)} as its {output} for {described(batch)}, but "
+                f"output={as_declared(kind)} means {declaration.meaning_of(kind)}. "
+                f"{_remedy(declaration, kind, everything, output)}"
             )
+
+
+def require_named_outputs(trial: Trial, runs: Sequence[Run]) -> None:
+    """A misspelt name would leave its output out. Those that are left out are listed in the report."""
+
+    def outputs(runs: Sequence[Run]) -> set[str]:
+        return {name for done in runs for answer in done.answers for name in answer.outputs}
+
+    left_out, named = runs[0].answers[0].left_out, trial.declaration.outputs
+    if named.missing_from(outputs(runs)):
+        found = outputs([*runs, *_probes(trial, (2,), (1, 4, 0))])
+        if not found and not left_out:
+            raise Misdeclared("gave None as its result. Return a tensor, or a tuple or dict of tensors")
+        if missing := named.missing_from(found):
+            has = ", ".join([*sorted(found), *left_out][:_MAX_LISTED_OUTPUTS])
+            raise Misdeclared(f"has no {missing[0]}, which output= names. Its outputs are {has}")
+    if left_out:
+        more = len(left_out) - _MAX_LISTED_OUTPUTS
+        names = ", ".join(left_out[:_MAX_LISTED_OUTPUTS]) + (f" and {more} more" if more > 0 else "")
+        trace.mark(f"not compared: {names}, which output= leaves out")
 
 
 def unsteady_outputs(trial: Trial, first: Run) -> set[str]:

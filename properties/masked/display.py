@@ -1,5 +1,6 @@
 """Puts a finding into words: which output broke, where, and what the plain run gave."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -7,8 +8,9 @@ import numpy as np
 
 from ..kit.comparing import Gap, Unlike, digits_that_differ, number_text
 from ..kit.finding import Finding, Way
-from .declaration import MEANINGS, OUTPUTS
+from .kinds import SCALARS, axes_of
 from .pictures import Focus, side_by_side
+from .reading_back import places_of
 from .running import Run, Trial
 
 
@@ -21,40 +23,66 @@ def _element(shape: tuple[int, ...], place: tuple[int, ...]) -> tuple[int, list[
     ]
 
 
-def _locate(trial: Trial, output: str, shape: tuple[int, ...], place: tuple[int, ...]) -> tuple[Focus, str]:
+def _in_a_list(pieces: Sequence[tuple[int, ...]], index: int) -> tuple[int, tuple[int, ...]]:
+    """Which tensor holds an element of them all, and where."""
+    ends = np.cumsum([math.prod(shape) for shape in pieces])
+    piece = int(np.searchsorted(ends, index, side="right"))
+    within = index - ends[piece] + math.prod(pieces[piece])
+    return piece, tuple(map(int, np.unravel_index(within, pieces[piece])))
+
+
+def _locate(trial: Trial, done: Run, output: str, place: tuple[int, ...]) -> tuple[Focus, str]:
     """For a place in an output as it was read back."""
-    kind, row, token, words = trial.declaration.kind_of(output), None, None, []
-    if kind == "token":
-        ends = np.cumsum(trial.rows.lengths)
-        row = int(np.searchsorted(ends, place[0], side="right"))
-        token = place[0] - int(ends[row]) + trial.rows.lengths[row]
-        words = [f"row {row}", f"active token {token}"]
-    elif kind == "row":
-        row, words = place[0], [f"row {place[0]}"]
-    own = slice(0 if kind == "scalar" else 1, None)
-    element, name = _element(shape[own], place[own])
+    kind, array = trial.declaration.kind_of(output), done.outputs[output]
+    shape, row, token, words = array.values.shape, None, None, []
+    if kind not in SCALARS:
+        first, shape, own = place[0], shape[1:], place[1:]
+        if array.pieces:
+            first, own = _in_a_list(array.pieces, first)
+            shape = array.pieces[first]
+        places, place = places_of(kind, done.frames, done.arrangement), own
+        row, token = int(places.rows[first]), int(places.tokens[first]) if axes_of(kind) else None
+        sizes = [trial.rows.lengths_along(axis)[row] for axis in axes_of(kind)]
+        along = zip(axes_of(kind), np.unravel_index(token or 0, sizes), strict=True)
+        words = [f"row {row}", *(f"active {axis} {index}" for axis, index in along)]
+    elif done.arrangement.ranks == "same":
+        words, shape, place = [f"rank {place[0]}"], shape[1:], place[1:]
+    element, name = _element(shape, place)
     return Focus(output, row, token, element), f" at {', '.join(words + name)}" if words or name else ""
 
 
 def _stray_gradient(trial: Trial, done: Run, output: str, gap: Gap) -> Finding:
-    count = OUTPUTS.index(trial.declaration.kind_of(output))
-    element, name = _element(gap.shape[count:], gap.place[count:])
-    words = [f"{axis} {index}" for axis, index in zip(("row", "column"), gap.place[:count], strict=False)]
-    picture = side_by_side(trial.declaration, [done], Focus(output, element=element, place=gap.place[:count]))
+    kind, (frame,) = trial.declaration.kind_of(output), done.frames
+    leading = frame.shape_of(kind)
+    place, own = gap.place[: len(leading)], slice(len(leading), None)
+    element, name = _element(gap.shape[own], gap.place[own])
+    titles = ["row", *("column" if axis == "token" else axis for axis in axes_of(kind))]
+    words = [f"{title} {index}" for title, index in zip(titles, place, strict=True)]
+    line_and_column = divmod(int(np.ravel_multi_index(place, leading)), math.prod(leading[1:]))
+    focus = Focus(output, element=element, place=line_and_column)
     what = f"the {output} is not zero at {', '.join(words + name)}, which is masked"
+    picture = side_by_side(trial.declaration, [done], focus)
     return Finding(gap.way, what, "0", number_text(gap.values[1], 4), output, detail=picture)
+
+
+def _advice_on_parts(trial: Trial, done: Run) -> tuple[str, ...]:
+    if trial.declaration.even_parts or not done.arrangement.has_uneven_parts:
+        return ()
+    return ("The parts differ in their number of rows. If yours never do, declare even_parts=True.",)
 
 
 def wrong_value(trial: Trial, runs: Sequence[Run], output: str, gap: Gap, exact: bool) -> Finding:
     if len(runs) == 1:
         return _stray_gradient(trial, runs[0], output, gap)
     (expected, actual), (plain, other) = gap.values, (done.arrangement for done in runs)
-    focus, where = _locate(trial, output, gap.shape, gap.place)
+    focus, where = _locate(trial, runs[0], output, gap.place)
     digits = digits_that_differ(expected, actual)
     detail = side_by_side(trial.declaration, runs, focus._replace(digits=digits))
     if exact and gap.marginal and not trial.declaration.bitwise:
         detail += ("The gap is tiny. If rounding may depend on masked values here, declare exact=False.",)
-    summed = ", added up" if trial.declaration.kind_of(output) == "scalar" and other.parts[1:] else ""
+    detail += _advice_on_parts(trial, runs[1])
+    is_combined = trial.declaration.kind_of(output) in SCALARS and other.parts[1:]
+    summed = {"same": "", "mean": ", averaged"}.get(other.ranks or "", ", added up") if is_combined else ""
     return Finding(
         gap.way,
         f"the {output} differs{where}",
@@ -78,21 +106,25 @@ def misshapen(trial: Trial, runs: Sequence[Run], done: Run, output: str) -> Find
     return Finding(
         Way.SHAPE,
         f"the {output} has the wrong shape",
-        f"{MEANINGS[trial.declaration.output]}, as other batches give",
+        f"{trial.declaration.meaning_of(trial.declaration.kind_of(output))}, as other batches give",
         f"{done.misshapen[output]} ({done.arrangement.title})",
         output,
         detail=side_by_side(trial.declaration, runs, Focus(output)),
     )
 
 
+def _unpadded(trial: Trial) -> str:
+    return f"as many rows {'of one length' if trial.declaration.packed else 'with no padding'}"
+
+
 def nan_from_padding(trial: Trial, done: Run, output: str) -> Finding:
     values = done.outputs[output].values
     place = tuple(map(int, np.unravel_index(np.isnan(values).argmax(), values.shape)))
-    focus, where = _locate(trial, output, values.shape, place)
+    focus, where = _locate(trial, done, output, place)
     return Finding(
         Way.NAN,
         f"the {output} is no number{where}",
-        "a number (as many rows with no padding)",
+        f"a number ({_unpadded(trial)})",
         f"{values[place]} ({done.arrangement.title})",
         output,
         detail=side_by_side(trial.declaration, [done], focus),
@@ -105,11 +137,11 @@ def exception(trial: Trial, runs: Sequence[Run], failed: Run, finding: Finding) 
     detail = (*side_by_side(trial.declaration, runs if answered else [failed], Focus()), *finding.detail)
     if finding.way is not Way.EXCEPTION:
         return replace(finding, detail=detail)
-    passing = answered[0].arrangement.title if answered else "as many rows with no padding"
+    passing = answered[0].arrangement.title if answered else _unpadded(trial)
     return replace(
         finding,
         what=f"the call raises ({failed.arrangement.title})",
         expected=f"a result ({passing})",
         output="result",
-        detail=detail,
+        detail=(*detail, *_advice_on_parts(trial, failed)),
     )

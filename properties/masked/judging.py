@@ -14,7 +14,7 @@ from . import diagnosis, display
 from .arrangements import NOTHING, Arrangement
 from .cases import Rows
 from .declaration import gradient_name
-from .protocol import MaskedSubject
+from .protocol import MaskedSubject, RowList
 from .refusals import judge_exception, judge_nan
 from .running import Run, Trial, whole_gradient
 
@@ -70,17 +70,20 @@ def _gradients_under_the_mask(trial: Trial, runs: Sequence[Run]) -> Pairs:
     (batch,), (answer,), pairs = runs[0].batches, runs[0].answers, {}
     # An idle row's own output may be NaN or infinite. That output is ignored, and so is what it sends back.
     ignored = np.zeros(len(batch.grid.rows), bool)
-    has_rows = trial.declaration.output != "scalar" and not runs[0].misshapen
-    for array in filter(None, map(as_array, answer.outputs.values() if has_rows else ())):
-        for line in np.flatnonzero(batch.grid.rows == NOTHING):
-            ignored[line] |= not np.isfinite(array.values[line]).all()
+    for name, value in answer.outputs.items() if not runs[0].misshapen else ():
+        has_rows = batch.frame.shape_of(kind := trial.declaration.kind_of(name)) and (
+            kind == "row" or not batch.frame.packed
+        )
+        for line in np.flatnonzero(batch.grid.rows == NOTHING) if has_rows else ():
+            array, index = (value[line], ()) if isinstance(value, RowList) else (as_array(value), line)
+            ignored[line] |= array is not None and not np.isfinite(array.values[index]).all()
     for name in trial.declaration.grad:
         # At a singular point, such as the deviation of equal values, NaN times the mask's 0 gets everywhere.
         active = runs[0].outputs.get(gradient_name(name))
         if active is not None and np.isfinite(active.values).all():
             gradient = whole_gradient(name, batch, answer)
-            masked = ~batch.grid.takes_part(trial.declaration.kinds[name])
-            masked[ignored] = False
+            kind = trial.declaration.kinds[name]
+            masked = batch.frame.shaped(kind, ~batch.frame.grid_of(kind).mask & ~ignored[:, None])
             expected = gradient.values.copy()
             expected[masked] = 0
             pairs[gradient_name(name)] = (Array(expected, gradient.dtype), gradient)
@@ -99,6 +102,7 @@ class _Comparison:
     def findings(self) -> list[Finding]:
         trial, runs, settled = self._trial, self._runs, trace.brief.settled
         trace.outputs = set(self._pairs)
+        diagnosis.require_named_outputs(trial, runs)
         grids = [grid for side in self._sides for grid in side.parts]
         trace.sizes = {"tokens": max(g.shape[1] for g in grids), "rows": max(g.shape[0] for g in grids)}
         differences = {
@@ -141,7 +145,7 @@ class _Comparison:
         }
         if not gaps:
             return []
-        has_two_layouts = not self._sides[0].has_the_grids_of(self._sides[-1])
+        has_two_layouts = not self._sides[0].is_laid_out_as(self._sides[-1])
         random = diagnosis.random_outputs(self._trial, self._runs) if has_two_layouts and not hasty else ()
         leaks = self._leaks(gaps) if trace.brief.weighs_leaks else {}
         return [
@@ -212,13 +216,17 @@ def _judge(
 
 def expect_same(subject: MaskedSubject, rows: Rows, plain: Arrangement, other: Arrangement) -> None:
     """Sums in another order round in another way, so only batches with one and the same mask are exact."""
-    declaration, same_mask = subject.declaration, plain.has_the_grids_of(other)
-    if same_mask and not other.refill:
+    declaration, same_mask = subject.declaration, plain.is_laid_out_as(other)
+    if same_mask and not other.refill and not other.redrawn:
         trace.hollow = "the case lays its rows out in only one way"
         return
-    exact = declaration.bitwise or (same_mask and declaration.exact)
-    outputs = _judge(subject, rows, (plain, other), _both_sides, exact).run(plain).outputs
-    if outputs and not any(isinstance(value, Array) and value.values.size for value in outputs.values()):
+    # Sound code may round a row's values by its neighbours', as a difference of running sums does.
+    is_masked = not other.redrawn or other.redrawn.in_the_context
+    exact = declaration.bitwise or (same_mask and is_masked and declaration.exact)
+    done = _judge(subject, rows, (plain, other), _both_sides, exact).run(plain)
+    if not done.raised and not any(
+        isinstance(each, Array) and each.values.size for each in done.outputs.values()
+    ):
         trace.hollow = "the result held no number"
 
 

@@ -1,6 +1,7 @@
-"""The ten laws. Each hands a case's rows over in two ways, and requires the same outputs from both."""
+"""The laws. Each hands a case's rows over in two ways, and requires the same outputs from both."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from ..kit.finding import NothingToCheck
@@ -11,28 +12,38 @@ from .aims import Aim
 from .arrangements import (
     Arrangement,
     Grid,
+    Redrawn,
+    Watched,
     closed_up,
     cut,
     each_alone,
     lay_out,
+    with_an_idle_part,
     with_idle_rows,
     with_masked_places,
 )
 from .cases import (
     Case,
     Cuts,
+    Deal,
+    Future,
     Gaps,
+    IdlePart,
     IdleRows,
     LeftPadding,
     MaskedPlaces,
+    MicroBatchSize,
+    Neighbours,
     Order,
     Padding,
+    Redraw,
     Refill,
     Values,
     WildRefill,
 )
 from .declaration import Declaration
 from .judging import expect_no_gradient, expect_same
+from .kinds import SCALARS
 from .protocol import MaskedSubject
 from .reading import CaseReader
 
@@ -40,6 +51,7 @@ ALWAYS = ("values-inert", "padding-inert", "idle-row-inert", "row-order-free")
 AIMS: dict[str, Aim] = {}
 """By a law's name, without `masked.`. A target draws its cases from this and from its own declaration."""
 
+_NO_METRICS = Watched(left_out=("metric",))
 _EXAMPLE = Declaration({"x": PerToken()}, laws=frozenset(ALWAYS))
 
 
@@ -47,6 +59,10 @@ def _law(name: str, sentence: str, aim: Aim) -> Callable[[Check[Case[Any]]], Che
     AIMS[name] = aim
     reader = CaseReader(aim.change_type)
     return law(f"masked.{name}", sentence, reader, lambda _: strategies.cases(_EXAMPLE, aim), kernel=True)
+
+
+def _grid(case: Case[Padding]) -> Grid:
+    return lay_out(case.rows.lengths, case.change.padding)
 
 
 def _plain(grid: Grid) -> Arrangement:
@@ -58,7 +74,7 @@ def _expect_same_when_refilled(
 ) -> None:
     if not subject.declaration.unpadded:
         raise NothingToCheck("no input can vary under the mask, since the declaration gives each a pad")
-    grid = with_masked_places(case.rows.lengths, case.change, subject.declaration.laws)
+    grid = with_masked_places(case.rows, case.change, subject.declaration.laws)
     expect_same(subject, case.rows, _plain(grid), Arrangement(title, [grid], refill))
 
 
@@ -67,7 +83,7 @@ def values_inert(subject: MaskedSubject, case: Case[Refill]) -> None:
     _expect_same_when_refilled(subject, case, "other masked values", case.change.refill)
 
 
-@_law("padding-inert", "More padding on the right changes nothing.", aims.MORE_PADDING)
+@_law("padding-inert", "More padding changes nothing.", aims.MORE_PADDING)
 def padding_inert(subject: MaskedSubject, case: Case[Padding]) -> None:
     tight, wider = lay_out(case.rows.lengths), lay_out(case.rows.lengths, case.change.padding)
     expect_same(subject, case.rows, _plain(tight), Arrangement("more padding", [wider]))
@@ -75,14 +91,15 @@ def padding_inert(subject: MaskedSubject, case: Case[Padding]) -> None:
 
 @_law("idle-row-inert", "A row with no active token changes nothing.", aims.IDLE_ROWS)
 def idle_row_inert(subject: MaskedSubject, case: Case[IdleRows]) -> None:
-    grid, idle = lay_out(case.rows.lengths, case.change.padding), case.change.idle
-    title = "with idle rows" if idle[1:] else "with an idle row"
-    expect_same(subject, case.rows, _plain(grid), Arrangement(title, [with_idle_rows(grid, idle)]))
+    grid, idle = _grid(case), case.change.idle
+    title = "with idle rows" if idle[1:] or case.rows.group_size > 1 else "with an idle row"
+    with_idle = with_idle_rows(grid, idle, case.rows.group_size)
+    expect_same(subject, case.rows, _plain(grid), Arrangement(title, [with_idle]))
 
 
 @_law("row-order-free", "The order of the rows changes nothing.", aims.ORDER)
 def row_order_free(subject: MaskedSubject, case: Case[Order]) -> None:
-    grid, order = lay_out(case.rows.lengths, case.change.padding), case.change.order
+    grid, order = _grid(case), case.change.order
     title = "rows in another order" if order[4:] else f"rows in the order {', '.join(map(str, order))}"
     expect_same(subject, case.rows, _plain(grid), Arrangement(title, [grid.taking(order or slice(None))]))
 
@@ -91,9 +108,9 @@ def row_order_free(subject: MaskedSubject, case: Case[Order]) -> None:
 def no_gradient(subject: MaskedSubject, case: Case[MaskedPlaces]) -> None:
     declaration = subject.declaration
     per_token = any(declaration.inputs[name].per_token for name in declaration.grad)
-    if not per_token and "idle-row-inert" not in declaration.laws:
+    if (declaration.packed or not per_token) and "idle-row-inert" not in declaration.laws:
         raise NothingToCheck("a PerRow input is masked only in an idle row, and idle-row-inert is skipped")
-    grid = with_masked_places(case.rows.lengths, case.change, declaration.laws)
+    grid = with_masked_places(case.rows, case.change, declaration.laws)
     expect_no_gradient(subject, case.rows, Arrangement("the batch", [grid]))
 
 
@@ -120,15 +137,82 @@ def gaps_inert(subject: MaskedSubject, case: Case[Gaps]) -> None:
 
 @_law("row-alone", "A row's output is what it would be alone.", aims.COMPANY)
 def row_alone(subject: MaskedSubject, case: Case[Padding]) -> None:
-    alone, together = each_alone(case.rows.lengths), lay_out(case.rows.lengths, case.change.padding)
-    expect_same(subject, case.rows, Arrangement("alone", alone), Arrangement("together", [together]))
+    rows, watched = case.rows, Watched(left_out=SCALARS)
+    alone = Arrangement("alone", each_alone(rows.lengths, rows.group_size), watched=watched, tight=True)
+    expect_same(subject, rows, alone, Arrangement("together", [_grid(case)], watched=watched))
 
 
 @_law("split-adds-up", "Micro-batches add up to the whole batch, gradients too.", aims.CUTS)
 def split_adds_up(subject: MaskedSubject, case: Case[Cuts]) -> None:
-    grid = lay_out(case.rows.lengths, case.change.padding)
-    whole, parts = (
-        Arrangement("whole batch", [grid]),
-        Arrangement("micro-batches", cut(grid, case.change.cuts)),
-    )
+    whole = Arrangement("whole batch", [_grid(case)], watched=_NO_METRICS)
+    parts = replace(whole, title="micro-batches", parts=cut(_grid(case), case.change.cuts))
     expect_same(subject, case.rows, whole, parts)
+
+
+def _expect_same_when_redrawn(
+    subject: MaskedSubject, case: Case[Redraw], title: str, watched: Watched
+) -> None:
+    """All that is not watched gets other values."""
+    plain = replace(_plain(_grid(case)), watched=watched)
+    expect_same(subject, case.rows, plain, replace(plain, title=title, redrawn=Redrawn(case.change.redraw)))
+
+
+@_law("neighbours-inert", "What the other rows hold changes nothing in a row's output.", aims.NEIGHBOURS)
+def neighbours_inert(subject: MaskedSubject, case: Case[Neighbours]) -> None:
+    _expect_same_when_redrawn(subject, case, "other neighbours", Watched(SCALARS, rows=case.change.kept))
+
+
+@_law("future-inert", "Later tokens change nothing in the outputs of earlier ones.", aims.FUTURE)
+def future_inert(subject: MaskedSubject, case: Case[Future]) -> None:
+    _expect_same_when_redrawn(subject, case, "other later tokens", Watched(before=case.change.before))
+
+
+@_law("context-unscored", "What a scored input holds at a token of context changes nothing.", aims.CONTEXT)
+def context_unscored(subject: MaskedSubject, case: Case[Redraw]) -> None:
+    grid, redrawn = _grid(case), Redrawn(case.change.redraw, in_the_context=True)
+    expect_same(subject, case.rows, _plain(grid), Arrangement("other context", [grid], redrawn=redrawn))
+
+
+def _in_micro_batches(grid: Grid, size: int) -> Arrangement:
+    return Arrangement(f"micro_batch_size={size or len(grid.rows)}", [grid], micro_batch_size=size)
+
+
+@_law("micro-batch-size-free", "The size of the micro-batches changes nothing.", aims.MICRO_BATCH_SIZE)
+def micro_batch_size_free(subject: MaskedSubject, case: Case[MicroBatchSize]) -> None:
+    grid, size = _grid(case), case.change.micro_batch_size
+    expect_same(subject, case.rows, _in_micro_batches(grid, 0), _in_micro_batches(grid, size))
+
+
+def _on_ranks(subject: MaskedSubject, *deals: list[Grid]) -> list[Arrangement]:
+    return [
+        Arrangement(
+            f"{len(parts)} ranks" if parts[1:] else "one rank",
+            parts,
+            watched=_NO_METRICS,
+            ranks=subject.declaration.ranks,
+            compared_ranks=max(map(len, deals)),
+        )
+        for parts in deals
+    ]
+
+
+@_law("ranks-agree", "Several ranks give what one gives.", aims.DEAL)
+def ranks_agree(subject: MaskedSubject, case: Case[Deal]) -> None:
+    grid = _grid(case)
+    expect_same(subject, case.rows, *_on_ranks(subject, [grid], cut(grid, case.change.cuts)))
+
+
+@_law("idle-part-inert", "A micro-batch or a rank with no active token changes nothing.", aims.IDLE_PART)
+def idle_part_inert(subject: MaskedSubject, case: Case[IdlePart]) -> None:
+    grid, change = _grid(case), case.change
+    parts = cut(grid, change.cuts)
+    if size := change.micro_batch_size:
+        plain = _in_micro_batches(grid, size)
+        idle = replace(plain, parts=[with_idle_rows(grid, [change.idle_part * size], size)])
+    elif change.on_ranks:
+        plain, idle = _on_ranks(subject, parts, with_an_idle_part(parts, change.idle_part))
+    else:
+        plain = Arrangement("micro-batches" if parts[1:] else "whole batch", parts, watched=_NO_METRICS)
+        idle = replace(plain, parts=with_an_idle_part(parts, change.idle_part))
+    title = f"with an idle {'rank' if change.on_ranks else 'micro-batch'}"
+    expect_same(subject, case.rows, plain, replace(idle, title=title))

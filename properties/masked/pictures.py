@@ -1,7 +1,7 @@
 """Draws batches side by side, with their masks and their outputs, cut down to what fits a screen."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -10,9 +10,11 @@ import numpy as np
 from ..kit.comparing import number_text
 from ..kit.outputs import Outputs, as_array, show
 from .arrangements import Grid
-from .batches import own_shape
-from .declaration import Declaration, gradient_name
-from .protocol import Answer, Batch, Gather
+from .declaration import MAX_RANKS, Declaration, gradient_name
+from .frames import Frame
+from .kinds import SCALARS
+from .offers import name_along
+from .protocol import Answer, Batch, Gather, RowList
 from .running import Run, whole_gradient
 
 Column = dict[str, list[str]]
@@ -33,7 +35,7 @@ class Focus(NamedTuple):
     element: int = 0
     digits: int = 4
     place: tuple[int, ...] = ()
-    """A line of the batch and perhaps a column, for what is masked and so has no row or token."""
+    """A line of the batch and a column, for what is masked and so has no row or token."""
 
 
 def _around(centre: int, count: int, most: int) -> range:
@@ -45,30 +47,46 @@ def _clipped(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most // 2 - 2]}...{text[-(most // 2) + 1 :]}"
 
 
-def _centre(grid: Grid, focus: Focus) -> tuple[int, int]:
-    lengths = grid.mask.sum(1)
+def _central_line(grid: Grid, focus: Focus) -> int:
     holding = np.flatnonzero(grid.rows == focus.row)
-    line = int(focus.place[0] if focus.place else holding[0] if len(holding) else lengths.argmin())
-    if focus.place[1:]:
-        return line, focus.place[1]
-    columns = np.flatnonzero(grid.tokens[line] == (lengths[line] - 1 if focus.token is None else focus.token))
-    return line, int(columns[0]) if len(columns) else 0
+    return int(focus.place[0] if focus.place else holding[0] if len(holding) else grid.mask.sum(1).argmin())
 
 
 class _Window:
-    """The lines and columns of one batch that are shown."""
+    """The places of one batch that are shown. `kind` is that of the output in focus."""
 
-    def __init__(self, grid: Grid, focus: Focus, zoom: tuple[int, int]) -> None:
-        self._grid, self._focus, self._elements = grid, focus, zoom[1]
-        line, column = _centre(grid, focus)
-        self._lines, self._columns = (
-            _around(line, grid.shape[0], _MAX_ROWS),
-            _around(column, grid.shape[1], zoom[0]),
-        )
+    def __init__(self, frame: Frame, focus: Focus, kind: str, zoom: tuple[int, int]) -> None:
+        self._frame, self._focus, self._kind = frame, focus, kind
+        self._most_columns, self._elements = zoom
+        self._line = _central_line(frame.grid, focus)
+        self._lines = _around(self._line, len(frame.grid.rows), _MAX_ROWS)
+        self.notes: dict[str, None] = {}
+        """What has been cut off so far."""
 
-    def notes(self) -> list[str]:
-        spans = zip(("rows", "columns"), (self._lines, self._columns), self._grid.shape, strict=True)
-        return [f"{what} {span[0]}-{span[-1]} of {count}" for what, span, count in spans if len(span) < count]
+    def _central_column(self, kind: str) -> int:
+        focus, tokens = self._focus, self._frame.grid_of(kind).tokens[self._line]
+        if focus.place and kind == self._kind:
+            return focus.place[1]
+        is_named = focus.token is not None and kind == self._kind and focus.token in tokens
+        return int(np.argmax(tokens == focus.token if is_named else tokens))
+
+    def _note(self, what: str, shown: range, count: int) -> None:
+        if len(shown) < count:
+            self.notes[f"{what} {shown[0]}-{shown[-1]} of {count}"] = None
+
+    def _places(self, kind: str) -> list[list[int]]:
+        """For each line of the picture, indices into the dimensions that such a tensor begins with."""
+        grid, column = self._frame.grid_of(kind), self._central_column(kind)
+        along = "" if kind == "token" else f"{kind} "
+        if self._frame.packed and kind != "row":
+            count, centre = int(grid.mask.sum()), int(grid.mask[: self._line].sum()) + column
+            shown = _around(centre, count, self._most_columns)
+            self._note(f"{along}tokens", shown, count)
+            return [list(shown)]
+        shown = _around(column, grid.shape[1], self._most_columns)
+        self._note("rows", self._lines, grid.shape[0])
+        self._note(f"{along}columns", shown, grid.shape[1])
+        return [[line * grid.shape[1] + column for column in shown] for line in self._lines]
 
     def _cell(self, numbers: np.ndarray, element: int, digits: int) -> str:
         flat = numbers.reshape(-1)
@@ -79,43 +97,43 @@ class _Window:
         before, after = ["..."] if shown.start else [], ["..."] if shown.stop < len(flat) else []
         return f"[{' '.join([*before, *texts, *after])}]"
 
-    def _places(self, kind: str) -> list[list[tuple[int, ...]]]:
-        if kind == "token":
-            return [[(line, column) for column in self._columns] for line in self._lines]
-        return [[(line,)] for line in self._lines]
+    def _cells(self, kind: str, text_at: Callable[[int], str], *, marks_masked: bool = True) -> list[str]:
+        """What takes no part stands in parentheses, and a semicolon ends a packed row."""
+        frame, grid = self._frame, self._frame.grid_of(kind)
+        active = frame.shaped(kind, grid.mask).ravel()
+        ends = set(np.cumsum(grid.mask.sum(1)) - 1) if frame.packed and kind != "row" else set()
 
-    def _cells(self, kind: str, texts: Sequence[Sequence[str]]) -> list[str]:
-        """What takes no part stands in parentheses."""
-        active = self._grid.takes_part(kind)
-        pairs = (zip(*line, strict=True) for line in zip(texts, self._places(kind), strict=True))
-        return _aligned(
-            [[f" {text} " if active[place] else f"({text})" for text, place in line] for line in pairs]
-        )
+        def cell(place: int) -> str:
+            if marks_masked and not active[place]:
+                return f"({text_at(place)})"
+            return f" {text_at(place)}{';' if place in ends else ' '}"
 
-    def mask(self) -> list[str]:
-        mask = self._grid.mask
-        return _aligned([[f" {int(mask[place])} " for place in line] for line in self._places("token")])
+        return _aligned([list(map(cell, line)) for line in self._places(kind)])
+
+    def flags(self, kind: str, values: np.ndarray) -> list[str]:
+        flat = self._frame.shaped(kind, values).ravel()
+        return self._cells(kind, lambda place: str(int(flat[place])), marks_masked=False)
 
     def input(self, kind: str, given: Gather) -> list[str]:
-        size = math.prod(given.shape)
-        numbers = [
-            [given.table[given.starts[place] :][:size] for place in line] for line in self._places(kind)
-        ]
-        return self._cells(kind, [[self._cell(each, 0, 7) for each in line] for line in numbers])
+        size, starts = math.prod(given.shape), given.starts.ravel()
+        return self._cells(kind, lambda place: self._cell(given.table[starts[place] :][:size], 0, 7))
 
     def output(self, name: str, kind: str, value: object) -> list[str]:
         array, focus = as_array(value), self._focus
-        if array is None or own_shape(kind, array.values.shape, self._grid) is None:
+        element, digits = (focus.element, focus.digits) if name == focus.output else (0, 4)
+        if isinstance(value, RowList):
+            if len(value) != len(self._frame.grid.rows):
+                return [f" a list of {len(value)}"]
+            texts = ["None" if each is None else self._cell(each.values, element, digits) for each in value]
+            return self._cells(kind, texts.__getitem__)
+        if array is None or self._frame.own_shape(kind, array.values.shape) is None:
             return [
                 f" {_clipped(show(value), 24)}" if array is None else f" shape {list(array.values.shape)}"
             ]
-        element, digits = (focus.element, focus.digits) if name == focus.output else (0, 4)
-        if kind == "scalar":
+        if kind in SCALARS:
             return [f" {self._cell(array.values, element, digits)}"]
-        places = self._places(kind)
-        return self._cells(
-            kind, [[self._cell(array.values[p], element, digits) for p in line] for line in places]
-        )
+        flat = self._frame.flat(kind, array.values)
+        return self._cells(kind, lambda place: self._cell(flat[place], element, digits))
 
 
 def _aligned(cells: Sequence[Sequence[str]]) -> list[str]:
@@ -138,8 +156,33 @@ def _shown_outputs(declaration: Declaration, runs: Sequence[Run], focus: Focus) 
 
 def _shown_parts(done: Run, focus: Focus) -> range:
     holding = [index for index, batch in enumerate(done.batches) if focus.row in batch.grid.rows.tolist()]
-    centre = len(done.answers) if done.raised else holding[0] if holding else 0
-    return _around(centre, len(done.batches), _MAX_PARTS)
+    idle = [index for index, batch in enumerate(done.batches) if not batch.grid.mask.any()]
+    centre = len(done.answers) if done.raised else [*holding, *idle, 0][0]
+    return _around(centre, len(done.batches), MAX_RANKS if done.arrangement.ranks else _MAX_PARTS)
+
+
+def _title(done: Run, index: int) -> str:
+    title, count = done.arrangement.title, len(done.batches)
+    if count == 1:
+        return title
+    return f"rank {index} of {count}" if done.arrangement.ranks else f"{title} ({index + 1} of {count})"
+
+
+def _structure(declaration: Declaration, frame: Frame, window: _Window) -> Column:
+    column = {}
+    for axis in declaration.axes:
+        grid = frame.grid_of(axis)
+        if frame.packed:
+            column[name_along(axis, "seq_idx")] = window.flags(axis, np.arange(len(grid.rows))[:, None])
+        else:
+            column[name_along(axis, "mask")] = window.flags(axis, grid.mask)
+        if axis in declaration.scored_axes:
+            column[name_along(axis, "loss_mask")] = window.flags(axis, frame.loss_mask(axis))
+    if declaration.groups:
+        column["group_ids"] = window.flags(
+            "row", np.arange(len(frame.grid.rows))[:, None] // frame.group_size
+        )
+    return column
 
 
 def _columns(
@@ -148,11 +191,9 @@ def _columns(
     columns, outputs = [], _shown_outputs(declaration, runs, focus)
     for done in runs:
         for index in _shown_parts(done, focus):
-            batch, window = done.batches[index], _Window(done.batches[index].grid, focus, zoom)
-            title = done.arrangement.title + (
-                f" ({index + 1} of {len(done.batches)})" if done.batches[1:] else ""
-            )
-            column = {"": [title, *window.notes()], "mask": window.mask()}
+            batch = done.batches[index]
+            window = _Window(batch.frame, focus, declaration.kind_of(focus.output), zoom)
+            column = _structure(declaration, batch.frame, window)
             for name, given in list(batch.inputs.items())[:_MAX_INPUTS]:
                 column[f"input {name}"] = window.input(declaration.kinds[name], given)
             for answer in done.answers[index : index + 1]:
@@ -160,7 +201,7 @@ def _columns(
                 column |= {
                     name: window.output(name, declaration.kind_of(name), values.get(name)) for name in outputs
                 }
-            columns.append(column)
+            columns.append({"": [_title(done, index), *window.notes], **column})
     return columns
 
 
@@ -185,6 +226,9 @@ def side_by_side(declaration: Declaration, runs: Sequence[Run], focus: Focus) ->
             break
     if hidden := list(declaration.inputs)[_MAX_INPUTS:]:
         lines.append(f"Inputs not shown: {', '.join(hidden)}.")
-    if not all(batch.grid.mask.all() for done in runs for batch in done.batches):
+    frames = [frame for done in runs for frame in done.frames]
+    if declaration.packed:
+        lines.append("The rows are packed end to end, and a semicolon ends each.")
+    if not all(frame.grid_of("row").mask.all() if frame.packed else frame.rows_are_alike for frame in frames):
         lines.append("Values in parentheses are masked: they should take no part.")
     return tuple(lines)

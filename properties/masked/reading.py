@@ -8,11 +8,17 @@ from .. import plain
 from ..kit.inputs import Input, largest_value
 from ..kit.sizes import MOST_TOKENS
 from ..law import require
-from .cases import Case, Padding, Rows, Values
-from .declaration import Declaration
+from .aims import MAX_REDRAW
+from .cases import Case, Deal, Future, IdlePart, Neighbours, Padding, Rows, Values
+from .declaration import MAX_RANKS, Declaration
 
 _REQUIRED = ("lengths", "rows", "filler")
-_OPTIONAL = ("digits", "refill", "wild", "padding", "left", "gaps", "idle", "order", "cuts")
+_OF_THE_ROWS = ("digits", "axis", "other_lengths", "group_size", "prompts", "unscored")
+_OPTIONAL = (
+    *_OF_THE_ROWS,
+    *("refill", "wild", "padding", "left", "gaps", "idle", "order", "cuts"),
+    *("micro_batch_size", "on_ranks", "idle_part", "redraw", "kept", "before"),
+)
 _MAX_DIGITS = 9
 
 
@@ -38,7 +44,31 @@ def _rows(data: dict[str, Any]) -> Rows:
     )
     require(_are_integers([digits], 0, _MAX_DIGITS), f"digits must be from 0 to {_MAX_DIGITS}")
     values = [own if _are_integers([own], 0, 2**32 - 1) else _values(own) for own in stored]
-    return Rows(lengths, values, _values(data["filler"]), digits)
+    rows = Rows(lengths, values, _values(data["filler"]), **{n: data[n] for n in _OF_THE_ROWS if n in data})
+    count = len(lengths)
+    require(
+        isinstance(rows.axis, str)
+        and isinstance(rows.other_lengths, dict)
+        and all(
+            _are_integers(own, 1, MOST_TOKENS) and len(own) == count for own in rows.other_lengths.values()
+        ),
+        "axis must be a name, and other_lengths must hold each other axis's positive length for each row",
+    )
+    require(
+        _are_integers([rows.group_size], 1, count) and count % rows.group_size == 0,
+        "group_size must divide the number of rows",
+    )
+    require(
+        _are_integers(rows.prompts, 1, MOST_TOKENS) and len(rows.prompts) in (0, count),
+        "prompts must hold a positive integer for each row",
+    )
+    require(
+        isinstance(rows.unscored, list)
+        and len(rows.unscored) in (0, count)
+        and all(_are_integers(own, 0, MOST_TOKENS) for own in rows.unscored),
+        "unscored must list some tokens for each row",
+    )
+    return rows
 
 
 def _require_a_valid_layout(data: dict[str, Any], lengths: list[int]) -> None:
@@ -67,6 +97,46 @@ def _require_a_valid_layout(data: dict[str, Any], lengths: list[int]) -> None:
     )
 
 
+def _require_valid_parts(change: Padding, rows: Rows) -> None:
+    own, count, size = vars(change), len(rows.lengths), rows.group_size
+    cuts, micro_batch_size, kept = own.get("cuts", []), own.get("micro_batch_size", 0), own.get("kept", [])
+    require(_are_integers([micro_batch_size], 0, count), f"micro_batch_size must be from 1 to {count}")
+    require(not (cuts and micro_batch_size), "it may have cuts or micro_batch_size, and not both")
+    require(type(own.get("on_ranks", False)) is bool, "on_ranks must be true or false")
+    require(_are_integers([own.get("redraw", 0)], 0, MAX_REDRAW), f"redraw must be from 0 to {MAX_REDRAW}")
+    parts = count // micro_batch_size if micro_batch_size else len(cuts) + 1
+    require(_are_integers([own.get("idle_part", 0)], 0, parts), f"idle_part must be from 0 to {parts}")
+    if isinstance(change, Deal) or own.get("on_ranks"):
+        require(parts + isinstance(change, IdlePart) <= MAX_RANKS, f"there can be at most {MAX_RANKS} ranks")
+    if isinstance(change, Neighbours):
+        require(bool(kept) and _are_integers(kept, 0, count - 1), "kept must list some of the rows")
+    if isinstance(change, Future):
+        valid = _are_integers(change.before, 1, MOST_TOKENS) and len(change.before) == count
+        require(valid, "before must hold a positive integer for each row")
+    order = own.get("order", [])
+    moved = (order[start : start + size] for start in range(0, len(order), size))
+    require(
+        not any(n % size for n in (*cuts, *own.get("idle", ()), micro_batch_size))
+        and all(len({row // size for row in group}) == 1 for group in moved)
+        and len(set(kept)) == size * len({row // size for row in kept}),
+        f"each group of {size} rows must stay whole",
+    )
+
+
+def _require_a_declared_arrangement(declaration: Declaration, rows: Rows, change: Padding) -> None:
+    own, count = vars(change), len(rows.lengths)
+    axes = sorted([rows.axis, *rows.other_lengths])
+    require(axes == sorted(declaration.axes), f"this target has the axes {', '.join(declaration.axes)}")
+    least, most = declaration.groups or (1, 1)
+    require(least <= rows.group_size <= most, f"this target takes no groups of {rows.group_size}")
+    require(not own.get("on_ranks") or bool(declaration.ranks), "this target has no ranks")
+    size, cuts = own.get("micro_batch_size", 0), own.get("cuts", [])
+    require(not size or declaration.cuts_micro_batches, "this target takes no micro_batch_size")
+    size = size or (cuts[0] if cuts else count)
+    is_even = count % size == 0 and (not cuts or cuts == list(range(size, count, size)))
+    require(is_even or not declaration.even_parts, "the parts must have equal numbers of rows")
+
+
 def _require_in_range(name: str, declared: Input, numbers: list[float]) -> None:
     inside = declared.low <= min(numbers) and max(numbers) <= declared.high and not math.isnan(sum(numbers))
     require(inside, f"{name} holds a value outside its range, {declared.low} to {declared.high}")
@@ -75,17 +145,18 @@ def _require_in_range(name: str, declared: Input, numbers: list[float]) -> None:
 
 def _require_declared(declaration: Declaration, rows: Rows, refill: Values, wild: Values) -> None:
     inputs = declaration.inputs
-    listed = [(n, own) for n, own in zip(rows.lengths, rows.values, strict=True) if isinstance(own, dict)]
-    require(min(rows.lengths) >= declaration.min_tokens, "a row is shorter than min_tokens")
+    listed = [(row, own) for row, own in enumerate(rows.values) if isinstance(own, dict)]
+    shortest = min(min(rows.lengths_along(axis)) for axis in declaration.axes)
+    require(shortest >= declaration.min_tokens, "a row is shorter than min_tokens")
     require(
         all(own.keys() == inputs.keys() for _, own in listed)
         and set(declaration.unpadded) <= rows.filler.keys()
         and {*rows.filler, *refill, *wild} <= inputs.keys(),
         f"this target takes the inputs {', '.join(inputs) or '(none)'}",
     )
-    for length, own in listed:
+    for row, own in listed:
         for name, declared in inputs.items():
-            count = declared.size * (length if declared.per_token else 1)
+            count, length = declared.size * rows.tokens(row, declared), rows.lengths[row]
             require(len(own[name]) == count, f"{name} needs {count} numbers in a row of {length} tokens")
     for values in (*(own for _, own in listed), rows.filler, refill):
         for name, numbers in values.items():
@@ -112,10 +183,14 @@ class CaseReader:
         rows = _rows(data)
         _require_a_valid_layout(data, rows.lengths)
         fillers = {name: _values(data.get(name, {})) for name in ("refill", "wild")}
-        if self.declaration:
-            _require_declared(self.declaration, rows, **fillers)
         own = {each.name for each in fields(self.change_type)}
         read: dict[str, Any] = data | fillers
         change = self.change_type(**{name: value for name, value in read.items() if name in own})
-        unread = {name: value for name, value in data.items() if name not in {*_REQUIRED, "digits", *own}}
+        _require_valid_parts(change, rows)
+        if self.declaration:
+            _require_a_declared_arrangement(self.declaration, rows, change)
+            _require_declared(self.declaration, rows, **fillers)
+        unread = {
+            name: value for name, value in data.items() if name not in {*_REQUIRED, *_OF_THE_ROWS, *own}
+        }
         return Case(rows, change, unread)

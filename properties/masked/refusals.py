@@ -22,12 +22,14 @@ _FEW_ROWS, _MANY_ROWS, _FEW_TOKENS = 4, 16, 8
 
 def _padding_is_the_cause(trial: Trial, done: Run, fails: Callable[[Run], bool]) -> bool:
     """Whether as many rows with no padding pass, at each length, and other values do not help."""
-    grids, lengths = done.arrangement.parts, trial.rows.lengths
-    if all(grid.mask.all() for grid in grids):
+    rows = trial.rows
+    if all(frame.rows_are_alike for frame in done.frames):
         return False
-    shapes = [*((len(lengths), length) for length in sorted(set(lengths))), *(grid.shape for grid in grids)]
-    for count, length in dict.fromkeys(shapes):
-        unpadded = trial.run_unpadded(length, count)
+    count, others = len(rows.lengths), rows.other_lengths
+    own_sizes = sorted(set(zip(rows.lengths, *others.values(), strict=True)))
+    sizes = [*((count, *own) for own in own_sizes), *(grid.shape for grid in done.arrangement.parts)]
+    for count, length, *along_others in dict.fromkeys(sizes):
+        unpadded = trial.run_unpadded(length, count, dict(zip(others, along_others, strict=False)))
         if unpadded is None or unpadded.raised or fails(unpadded):
             return False
     redrawn = (trial.with_rows(trial.rows.redrawn(n)).run_again(done.arrangement) for n in range(_REDRAWS))
@@ -65,9 +67,12 @@ def _is_too_large(trial: Trial, grid: Grid) -> bool:
     )
 
 
-def _refuses_the_shape(trial: Trial, failed: Run, answered: Run) -> bool:
+def _refuses_the_batch(trial: Trial, failed: Run, answered: Run) -> bool:
     """Rows that raise only once they are cut apart were taken as a whole, and that is no refusal."""
     grid, *more = failed.arrangement.parts
+    redrawn = failed.arrangement.redrawn or answered.arrangement.redrawn
+    if redrawn and not redrawn.in_the_context:
+        return True  # The values that differ take part, and the function may refuse them.
     if more or grid.shape in [other.shape for other in answered.arrangement.parts]:
         return False
     return not trial.answers_unpadded(grid.shape[1], grid.shape[0])
@@ -85,7 +90,7 @@ def judge_exception(trial: Trial, runs: Sequence[Run]) -> list[Finding]:
     if not _is_too_large(trial, done.batches[len(done.answers)].grid):
         finding, *_ = raised.findings()
         if answered:
-            is_broken = not _refuses_the_shape(trial, done, answered[0])
+            is_broken = not _refuses_the_batch(trial, done, answered[0])
         else:
             is_broken = any(_padding_is_the_cause(trial, each, lambda _: False) for each in failed)
         if is_broken:

@@ -1,6 +1,6 @@
 """Calls a function on arrangements of some rows, and reads back what takes part."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,10 +13,12 @@ from ..kit.finding import Raised
 from ..kit.outputs import Array, Outputs, as_array, show
 from ..trace import trace
 from .arrangements import Arrangement, lay_out
-from .batches import Batches, own_shape
+from .batches import Batches
 from .cases import Rows
-from .declaration import OUTPUTS, gradient_name
-from .protocol import Answer, Batch, MaskedSubject, Precision
+from .declaration import gradient_name
+from .frames import Frame
+from .protocol import Answer, Batch, MaskedSubject, Precision, RowList
+from .reading_back import read_back
 
 
 @dataclass
@@ -33,6 +35,10 @@ class Run:
     misshapen: dict[str, str] = field(default_factory=dict)
     """The outputs that could not be read back, and what they were."""
 
+    @property
+    def frames(self) -> list[Frame]:
+        return [batch.frame for batch in self.batches]
+
     def has_nan(self, output: str) -> bool:
         """Or nothing but infinities."""
         value = self.outputs.get(output)
@@ -45,32 +51,16 @@ def whole_gradient(name: str, batch: Batch, answer: Answer) -> Array:
     return answer.gradients.get(name) or Array(zeros, "float32")
 
 
-def _read_back(kind: str, parts: Sequence[Any], arrangement: Arrangement) -> Any:
-    """None if the parts are not of one kind and shape."""
-    arrays = [array for array in map(as_array, parts) if array is not None]
-    if len(arrays) < len(parts):
-        return parts[0] if all(part == parts[0] for part in parts) else None
-    shapes = {
-        own_shape(kind, a.values.shape, grid) for a, grid in zip(arrays, arrangement.parts, strict=True)
-    }
-    if len(shapes) > 1 or (own := shapes.pop()) is None:
-        return None
-    dtype = next((array.dtype for array in arrays if array.values.dtype.kind == "f"), arrays[0].dtype)
-    if kind == "scalar":
-        with np.errstate(all="ignore"):
-            stacked = np.stack([array.values for array in arrays])
-            return Array(
-                np.asarray(stacked.sum(0, np.float64 if stacked.dtype.kind == "f" else np.int64)), dtype
-            )
-    leading = OUTPUTS.index(kind)
-    flat = [a.values.reshape(np.prod(a.values.shape[:leading]), *own) for a in arrays]
-    return Array((np.concatenate(flat) if flat[1:] else flat[0])[arrangement.places[kind]], dtype)
-
-
 def _form(value: Any, batch: Batch) -> str:
     array = as_array(value)
-    what = show(value) if array is None else f"the shape {list(array.values.shape)}"
-    return f"{what} for a mask of {list(batch.grid.shape)}"
+    what = show(value) if array is None else array.form
+    return f"{f'a list of {len(value)}' if isinstance(value, RowList) else what} for {described(batch)}"
+
+
+def described(batch: Batch) -> str:
+    if batch.frame.packed:
+        return f"packed rows of {show(batch.grid.mask.sum(1).tolist())} tokens"
+    return f"a mask of {list(batch.grid.shape)}"
 
 
 class Trial:
@@ -103,9 +93,9 @@ class Trial:
     def with_rows(self, rows: Rows) -> "Trial":
         return Trial(self.subject, rows, self.precision)
 
-    def run_unpadded(self, length: int, count: int) -> Run | None:
-        """That many of these rows, all made that long."""
-        rows = self.rows.of_one_length(length, count)
+    def run_unpadded(self, length: int, count: int, others: Mapping[str, int] | None = None) -> Run | None:
+        """That many of these rows, all made that long, and along the other axes as long as `others`."""
+        rows = self.rows.with_lengths([length] * count, others)
         return self.with_rows(rows).run_again(Arrangement("no padding", [lay_out(rows.lengths)]))
 
     def answers_unpadded(self, length: int, count: int) -> bool:
@@ -120,28 +110,46 @@ class Trial:
 
     def _call(self, arrangement: Arrangement, batches: Batches, **options: int) -> Run:
         done = Run(arrangement, batches.of(arrangement))
-        for batch in done.batches:
-            trace.at_step(0)  # Each call has the whole time limit.
-            try:
+        try:
+            if arrangement.ranks and done.batches[1:]:
+                trace.at_step(0)
+                done.answers = self.subject.call_on_ranks(done.batches, **options)
+            for batch in done.batches[len(done.answers) :]:
+                trace.at_step(0)  # Each call has the whole time limit.
                 done.answers.append(self.subject.call(batch, **options))
-            except Raised as raised:
-                done.raised = raised
-                return done
+        except Raised as raised:
+            done.raised = raised
+            return done
+        if self._has_found_row_lists(done):
+            return self._call(arrangement, batches, **options)
         self._read(done)
         return done
 
+    def _has_found_row_lists(self, done: Run) -> bool:
+        """One batch cannot tell two outputs from an entry for each of two rows. So a new list is probed."""
+        known = self.subject.is_a_row_list
+        new = {name for answer in done.answers for name in answer.lists} - known.keys()
+        if not new:
+            return False
+        known |= dict.fromkeys(new, False)
+        length = min(self.declaration.min_tokens + 3, self.declaration.max_tokens)
+        probes = [self.run_unpadded(length, groups * self.rows.group_size) for groups in (2, 3)]
+        answers = [answer for run in (done, *probes) if run for answer in run.answers]
+        known |= {name: len({a.lists[name] for a in answers if name in a.lists}) > 1 for name in new}
+        return any(known[name] for name in new)
+
     def _read(self, done: Run) -> None:
-        names = dict.fromkeys(name for answer in done.answers for name in answer.outputs)
-        for name in names:
-            parts = [answer.outputs.get(name) for answer in done.answers]
-            if (value := _read_back(self.declaration.output, parts, done.arrangement)) is not None:
+        declaration, arrangement, frames = self.declaration, done.arrangement, done.frames
+        for name in dict.fromkeys(name for answer in done.answers for name in answer.outputs):
+            kind, parts = declaration.kind_of(name), [answer.outputs.get(name) for answer in done.answers]
+            if not frames[0].compares(kind, arrangement.watched):
+                continue
+            if (value := read_back(kind, parts, frames, arrangement)) is not None:
                 done.outputs[name] = value
             else:
                 forms = dict.fromkeys(map(_form, parts, done.batches))
                 done.misshapen[name] = ", and ".join(list(forms)[:2])
         # A misshapen output sent no gradient back.
-        for name in () if done.misshapen else self.declaration.grad:
+        for name in () if done.misshapen else declaration.grad:
             parts = [whole_gradient(name, *pair) for pair in zip(done.batches, done.answers, strict=True)]
-            done.outputs[gradient_name(name)] = _read_back(
-                self.declaration.kinds[name], parts, done.arrangement
-            )
+            done.outputs[gradient_name(name)] = read_back(declaration.kinds[name], parts, frames, arrangement)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from .aims import filler_for
@@ -23,27 +24,47 @@ def _keeping(case: Case[Any], kept: list[int]) -> Case[Any]:
     def moved(position: int) -> int:
         return sum(row < position for row in kept)
 
+    def of_the_kept(name: str) -> list[Any]:
+        return [old[name][row] for row in kept] if old.get(name) else []
+
     return _with(
         case,
         case.rows.chosen(kept),
-        left=[old["left"][row] for row in kept] if old.get("left") else [],
-        gaps=[old["gaps"][row] for row in kept] if old.get("gaps") else [],
+        left=of_the_kept("left"),
+        gaps=of_the_kept("gaps"),
+        before=of_the_kept("before"),
         idle=[moved(position) for position in old.get("idle", ())],
         order=[moved(row) for row in old.get("order", ()) if row in kept],
+        kept=[moved(row) for row in old.get("kept", ()) if row in kept],
         cuts=sorted({moved(row) for row in old.get("cuts", ())} - {0, len(kept)}),
     )
 
 
-def _fewer_rows(case: Case[Any]) -> Iterator[Case[Any]]:
-    """A row that goes may leave its width behind as padding."""
-    lengths = case.rows.lengths
-    count = len(lengths)
-    while count := count // 2:
+def _fewer_rows(declaration: Declaration, case: Case[Any]) -> Iterator[Case[Any]]:
+    """Whole groups go. A row that goes may leave its width behind as padding."""
+    lengths, size = case.rows.lengths, case.rows.group_size
+    groups = len(lengths) // size
+    while groups := groups // 2:
+        count = groups * size
         for start in range(len(lengths) - count, -1, -count):
             fewer = _keeping(case, [*range(start), *range(start + count, len(lengths))])
             yield fewer
             if lost := max(lengths) - max(fewer.rows.lengths):
                 yield _with(fewer, padding=case.change.padding + lost)
+    if declaration.even_parts and len(lengths) > 2 * size:
+        # Most of those leave the parts uneven. Two groups are two even parts.
+        for start in range(0, len(lengths) - size, size):
+            pair = _keeping(case, list(range(start, start + 2 * size)))
+            is_cut_by_us = bool(getattr(case.change, "cuts", None))
+            yield _with(pair, cuts=[size]) if is_cut_by_us else _with(pair, micro_batch_size=size)
+
+
+def _smaller_groups(case: Case[Any]) -> Iterator[Case[Any]]:
+    size, count = case.rows.group_size, len(case.rows.lengths)
+    for dropped in range(size) if size > 1 else ():
+        fewer = _keeping(case, [row for row in range(count) if row % size != dropped])
+        micro_batch_size = getattr(case.change, "micro_batch_size", 0) // size * (size - 1)
+        yield _with(fewer, replace(fewer.rows, group_size=size - 1), micro_batch_size=micro_batch_size)
 
 
 def _lower(number: int, least: int) -> Iterator[int]:
@@ -57,7 +78,26 @@ def _lower(number: int, least: int) -> Iterator[int]:
 def _with_lengths(case: Case[Any], lengths: list[int]) -> Case[Any]:
     old_gaps = getattr(case.change, "gaps", [])
     gaps = [[min(token, n - 1) for token in own if n > 1] for own, n in zip(old_gaps, lengths, strict=False)]
-    return _with(case, replace(case.rows, lengths=lengths), gaps=gaps)
+    old_before = getattr(case.change, "before", [])
+    before = [max(1, min(own, n - 1)) for own, n in zip(old_before, lengths, strict=False)]
+    return _with(case, replace(case.rows, lengths=lengths), gaps=gaps, before=before)
+
+
+def _each_lower(numbers: list[int], least: int) -> Iterator[list[int]]:
+    if len(set(numbers)) > 1:
+        yield [least] * len(numbers)
+    for index, number in enumerate(numbers):
+        yield from ([*numbers[:index], lower, *numbers[index + 1 :]] for lower in _lower(number, least))
+
+
+def _less_along_other_axes_and_of_context(case: Case[Any], shortest: int) -> Iterator[Case[Any]]:
+    rows = case.rows
+    for axis, lengths in rows.other_lengths.items():
+        for shorter in _each_lower(lengths, shortest):
+            yield _with(case, replace(rows, other_lengths={**rows.other_lengths, axis: shorter}))
+    yield from (_with(case, replace(rows, prompts=prompts)) for prompts in _each_lower(rows.prompts, 1))
+    if rows.unscored:
+        yield _with(case, replace(rows, unscored=[]))
 
 
 def _shorter_rows(case: Case[Any], shortest: int) -> Iterator[Case[Any]]:
@@ -92,7 +132,9 @@ def _smaller_changes(case: Case[Padding]) -> Iterator[Case[Any]]:
             options = [[]] if value else []
             for row, own in enumerate(value):
                 options += ([*value[:row], less, *value[row + 1 :]] for less in _less(own))
-        elif name == "order":
+        elif name == "before":
+            options = list(_each_lower(value, 1))
+        elif name in ("order", "redraw", "on_ranks"):
             options = []
         else:
             options = list(_less(value))
@@ -105,11 +147,11 @@ def _with_round_values(declaration: Declaration, case: Case[Any]) -> Iterator[Ca
         seeds: list[Values | int] = [seed + 100 * row for row in range(count)]
         filler = filler_for(declaration, declaration.unpadded, seed, 0)
         refill = filler_for(declaration, list(getattr(case.change, "refill", ())), seed + 1, 0)
-        yield _with(case, Rows(case.rows.lengths, seeds, filler), refill=refill)
+        yield _with(case, replace(case.rows, values=seeds, filler=filler, digits=0), refill=refill)
 
 
 def shrink(declaration: Declaration, case: Case[Any], still_fails: Callable[[Case[Any]], bool]) -> None:
-    """The last case for which `still_fails` said yes is the smallest."""
+    """The last case for which `still_fails` said yes is the smallest. It says no to one that is not valid."""
 
     def adopt_one_of(candidates: Iterator[Case[Any]]) -> bool:
         nonlocal case
@@ -121,7 +163,13 @@ def shrink(declaration: Declaration, case: Case[Any], still_fails: Callable[[Cas
         return False
 
     def cut_down() -> None:
-        passes = (_fewer_rows, lambda case: _shorter_rows(case, declaration.min_tokens), _smaller_changes)
+        passes = (
+            partial(_fewer_rows, declaration),
+            _smaller_groups,
+            partial(_shorter_rows, shortest=declaration.min_tokens),
+            partial(_less_along_other_axes_and_of_context, shortest=declaration.min_tokens),
+            _smaller_changes,
+        )
         before = None
         while before is not case:
             before = case

@@ -10,32 +10,48 @@ from . import diagnosis
 from .arrangements import Arrangement, cut, with_masked_places
 from .cases import AnyBatch, Case
 from .judging import trial_in_a_precision_that_it_takes
+from .kinds import SCALARS
 from .protocol import MaskedSubject
+from .reading_back import places_of
 
 
 def snapshot(subject: MaskedSubject, case: Case[AnyBatch]) -> Iterator[tuple[str, str]]:
-    declaration, lengths = subject.declaration, case.rows.lengths
-    grid = with_masked_places(lengths, case.change, declaration.laws)
-    side = Arrangement("", cut(grid, case.change.cuts), case.change.wild)
+    declaration, change = subject.declaration, case.change
+    grid = with_masked_places(case.rows, change, declaration.laws)
+    parts = cut(grid, change.cuts)
+    side = Arrangement(
+        "",
+        parts,
+        change.wild,
+        micro_batch_size=change.micro_batch_size,
+        ranks=declaration.ranks if change.on_ranks else None,
+        compared_ranks=len(parts),
+    )
     trial = trial_in_a_precision_that_it_takes(subject, case.rows, [side])
     done = trial.run(side)
     if done.raised:
-        trace.not_compared(f"the batch raised {type(done.raised.error).__name__}")
-        yield "how the call ends", type(done.raised.error).__name__
+        trace.not_compared(f"the batch raised {done.raised.name}")
+        yield "how the call ends", done.raised.name
         return
     trace.sizes = {"tokens": grid.shape[1], "rows": grid.shape[0]}
     results = [value for name, value in done.outputs.items() if name in done.answers[0].outputs]
     if results and all(isinstance(each, Array) and np.isnan(each.values).all() for each in results):
         trace.not_compared("the results were all NaN")
     yield "how the call ends", "it returns"
+    diagnosis.require_named_outputs(trial, [done])
     if done.misshapen:
         diagnosis.require_declared_outputs(trial, [done], done.misshapen)
     yield from done.misshapen.items()
     for name, value in done.outputs.items():
         kind = declaration.kind_of(name)
-        if kind == "scalar" or not isinstance(value, Array):
+        if kind in SCALARS or not isinstance(value, Array):
             yield name, exact_text(value)
+        elif value.pieces:
+            yield name, f"{list(value.pieces)} of {exact_text(value)}"
         else:
-            by_row = np.split(value.values, np.cumsum(lengths)[:-1]) if kind == "token" else value.values
+            rows = places_of(kind, done.frames, side).rows
+            by_row = (
+                value.values if kind == "row" else np.split(value.values, np.flatnonzero(np.diff(rows)) + 1)
+            )
             for row, own in enumerate(by_row):
                 yield f"{name}, row {row}", exact_text(Array(np.asarray(own), value.dtype))

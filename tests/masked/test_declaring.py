@@ -40,7 +40,7 @@ def test_which_laws_are_on():
         ({"inputs": {"x": PerToken}}, r"Write PerToken\(\) or PerRow\(\)"),
         ({"inputs": [PerToken()]}, "as a dict"),
         ({"inputs": X | {"mask": PerToken()}}, "supplies 'mask' itself"),
-        ({"output": "rows"}, 'takes "scalar", "row" or "token"'),
+        ({"output": "rows"}, 'takes "scalar", "metric", "row" or "token"'),
         ({"also": ["row-alone"]}, 'Declare output="row" or "token", or use split-adds-up'),
         ({"inputs": {"x": PerToken(dtype=int)}, "grad": "x"}, "Name a float input"),
         ({"grad": "y"}, "Name some of x"),

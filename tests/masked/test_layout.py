@@ -12,6 +12,7 @@ from bystander.properties.masked import aims, arrangements, strategies
 from bystander.properties.masked.batches import Batches
 from bystander.properties.masked.declaration import Declaration
 from bystander.properties.masked.laws import AIMS
+from bystander.properties.masked.reading_back import places_of
 from bystander.reference.masked import layout as oracle
 from bystander.reference.masked import numbers as seeded
 
@@ -56,7 +57,7 @@ def test_index_maps_agree_with_the_oracle():
         gaps = change.gaps or [[]] * len(rows.lengths)
         holes = [[0] * count + own for count, own in zip(left, gaps, strict=True)]
         layout = oracle.with_idle_rows(oracle.lay_out(rows.lengths, change.padding, holes), change.idle)
-        grid = arrangements.with_masked_places(rows.lengths, change, EVERY_LAW)
+        grid = arrangements.with_masked_places(rows, change, EVERY_LAW)
         arrangement = arrangements.Arrangement("", [grid])
         (batch,) = Batches(declaration, rows, "float64").of(arrangement)
 
@@ -68,7 +69,9 @@ def test_index_maps_agree_with_the_oracle():
             own = [rows.numbers(row, name, declared)[0].tolist() for row in range(len(rows.lengths))]
             assert gathered(batch.inputs[name]) == fill(layout, own, rows.filler[name], declared.size)
             places = oracle.active_places(layout, 1, declared.per_token)
-            assert arrangement.places[kind].tolist() == [at for row in sorted(places) for at in places[row]]
+            assert places_of(kind, [batch.frame], arrangement).indices.tolist() == [
+                at for row in sorted(places) for at in places[row]
+            ]
 
 
 RANGES = [(-2, 0), (1e-9, 3e-9), (-1e12, 1e12), (0.3, 0.31), (100, 101), (-3e38, 3e38)]

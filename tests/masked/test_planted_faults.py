@@ -3,6 +3,7 @@
 import pytest
 
 from bystander.properties import LAWS
+from tests.masked.gates import arranged
 from tests.masked.gates.faulty import LAW_OF
 from tests.searching import statuses
 
@@ -10,7 +11,9 @@ GATE = "faulty.py"
 
 
 def test_every_law_has_a_fault_of_a_thousandth():
-    small = {f"masked.{law}" for name, law in LAW_OF.items() if name.startswith("a_thousandth")}
+    small = {
+        f"masked.{law}" for name, law in (LAW_OF | arranged.LAW_OF).items() if name.startswith("a_thousandth")
+    }
     assert small == {law.id for law in LAWS.values() if law.part == "masked"}
 
 

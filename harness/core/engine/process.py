@@ -163,6 +163,10 @@ class Process:
         for _ in range(_STACK_SAMPLES):
             self._process.send_signal(SAMPLE_SIGNAL)
             self._poller.poll(5)
+        for child in self._process.children(recursive=True):  # It may only be waiting for one of these.
+            with suppress(psutil.Error):
+                child.send_signal(SAMPLE_SIGNAL)
+                self._poller.poll(20)
         self._process.send_signal(signal.SIGABRT)
         self._poller.poll(2000)
         samples = self._log.since(start)

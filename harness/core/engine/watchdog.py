@@ -24,6 +24,8 @@ class Watchdog:
         self._process = process
         self._limit_seconds = limit_seconds
         self._children: list[psutil.Process] = []
+        self._earlier_seconds: dict[int, float] = {}
+        """What each child had used when it was first seen. It may have served many earlier steps."""
         self._start_bytes = process.memory_info().rss
         self._start_seconds = self._busy_seconds = self._processor_seconds()
         self._asleep_seconds = 0.0
@@ -33,7 +35,8 @@ class Watchdog:
         seconds = sum(self._process.cpu_times()[:4])
         for child in self._children:
             with suppress(psutil.Error):
-                seconds += sum(child.cpu_times()[:4])
+                used = sum(child.cpu_times()[:4])
+                seconds += used - self._earlier_seconds.setdefault(child.pid, used)
         return seconds
 
     def _is_asleep(self) -> bool:

@@ -85,15 +85,15 @@ class Blame:
     def _is_outside_gates_handler(self, error: BaseException) -> bool:
         """What a gate catches, it expects. A typo in its handler is its own."""
         catcher = traceback.extract_tb(getattr(error.__context__, "__traceback__", None), limit=1)
-        return not any(self._is_users(frame.filename) and not self._owns(frame.filename) for frame in catcher)
+        return not any(self.is_users(frame.filename) and not self._owns(frame.filename) for frame in catcher)
 
-    def _is_users(self, file: str) -> bool:
+    def is_users(self, file: str) -> bool:
         ours_or_library = is_library(file) or file.startswith(HARNESS_FOLDERS)
         return self._owns(file) or file.endswith("_gate.py") or not ours_or_library
 
     def _users_frames(self, error: BaseException) -> list[traceback.FrameSummary]:
         """The frames in gates and in the subject, outermost first."""
-        return [f for f in traceback.extract_tb(error.__traceback__) if self._is_users(f.filename)]
+        return [f for f in traceback.extract_tb(error.__traceback__) if self.is_users(f.filename)]
 
     def error(self, error: BaseException) -> CannotRun:
         """For what is not the subject's fault: the cause, with its file and line."""

@@ -62,9 +62,10 @@ class LoadedGates:
         return target.name if namesakes == 1 else f"{target.name} ({target.laws[0].id})"
 
     def _preloads(self, target: Target) -> tuple[str, ...]:
-        return tuple(
+        named = (
             module for gate in self.gates for glob, module in gate.preloads if matches(target.name, glob)
         )
+        return (*target.preloads, *named)
 
     def footprint(self) -> Footprint:
         files = {path: _digest(path) for path in sorted(self.finder.loaded_files()) if os.path.isfile(path)}
