@@ -63,6 +63,21 @@ def loss(logits, labels, mask):
     losses = torch.nn.functional.cross_entropy(logits.flatten(0, 1), labels.flatten(), reduction="none")
     return losses[mask.flatten()].mean()
 """
+RANKS = """
+import torch
+import torch.distributed as dist
+from bystander.harness import Gate
+from bystander.properties import PerToken
+
+gate = Gate()
+
+@gate.masked({"x": PerToken(shape=(4,))}, output="scalar", ranks="same")
+def step(x, mask):
+    model, tokens = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1)), mask.sum()
+    dist.all_reduce(tokens)
+    (model(x)[mask].square().sum() * dist.get_world_size() / tokens).backward()
+    return {name: weight.grad for name, weight in model.named_parameters()}
+"""
 RELEASE, RELEASE_COMMIT = "0.2.0", "39c334e"
 FEW_TOKENS, MANY_TOKENS = 16_384, 131_072
 
@@ -119,6 +134,10 @@ def _masked_rows(folder: Path) -> Iterator[Row]:
 
     seconds = statistics.median(_check(folder, *gate(8)) for _ in range(REPEATS))
     yield Row("a masked target with five laws, on two cores", "s", seconds, max_value=10)
+
+    (folder / "ranks.py").write_text(RANKS)
+    seconds = statistics.median(_check(folder, "--gate", "ranks.py", "--seed", "0") for _ in range(REPEATS))
+    yield Row("a step under DDP with ranks and five laws, on two cores", "s", seconds, max_value=20)
 
     one_law = ("--law", "masked.padding-inert")
     ours = _check(folder, *gate(32_000), *one_law)

@@ -116,6 +116,8 @@ def declaration_of(
         raise CannotRun(
             f'ranks= says how the ranks\' scalars give the whole: "same", "mean" or "sum", not {ranks!r}'
         )
+    if any(isinstance(each, PerToken) and each.scored for each in inputs.values()):
+        min_tokens = max(min_tokens, 2)  # One of the prompt, and one that is scored.
     gradients = _names("grad", grad)
     _require_gradients(inputs, gradients)
     takes_a_size = function is None or asks_for(function, "micro_batch_size")

@@ -53,7 +53,9 @@ def _objection(law: str, declaration: Declaration) -> str | None:
         case "ranks-agree" if not declaration.ranks:
             return 'needs ranks="same", "mean" or "sum"'
         case "micro-batch-size-free" if not declaration.cuts_micro_batches:
-            return "needs a function that cuts its own batch. Give it a parameter named micro_batch_size"
+            return (
+                "needs the function to cut its batch. Give it a parameter micro_batch_size, with no default"
+            )
     return None
 
 

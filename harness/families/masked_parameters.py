@@ -41,6 +41,13 @@ def given_to(function: Callable[..., Any], declaration: Declaration) -> list[str
     return list(filter(is_given, [*offers(declaration), "total", "device", "micro_batch_size"]))
 
 
+def left_to_their_defaults(function: Callable[..., Any], declaration: Declaration) -> list[str]:
+    """The parameters that would be given a value if they had no default."""
+    taken = {*given_to(function, declaration), *declaration.inputs}
+    offered = [*offers(declaration), "micro_batch_size"]
+    return [name for name in offered if name in inspect.signature(function).parameters and name not in taken]
+
+
 def _require_no_unknown(function: Callable[..., Any], name: str, declaration: Declaration) -> None:
     given = given_to(function, declaration)
     for parameter in inspect.signature(function).parameters.values():
@@ -82,11 +89,11 @@ def _require_it_can_tell_its_tokens(name: str, declaration: Declaration, given: 
 
 def require_callable(function: Callable[..., Any], name: str, declaration: Declaration) -> None:
     _require_no_unknown(function, name, declaration)
-    given, parameters = given_to(function, declaration), inspect.signature(function).parameters
+    given = given_to(function, declaration)
     if not declaration.packed:
         _require_it_can_tell_its_tokens(name, declaration, given)
     elif set(given).isdisjoint(offers(declaration)):
-        for each in offers(declaration).keys() & parameters.keys() - declaration.inputs.keys():
+        for each in offers(declaration).keys() & left_to_their_defaults(function, declaration):
             raise CannotRun(
                 f"{name} is not given {each}, since that parameter has a default. Remove the default"
             )

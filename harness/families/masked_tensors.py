@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
-from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -11,13 +10,14 @@ import torch
 
 from ...properties.kit.finding import Misdeclared, NothingToCheck, Raised
 from ...properties.kit.inputs import Input
-from ...properties.kit.outputs import Array, as_array, leaves, value_of
+from ...properties.kit.outputs import Array, as_array, end_to_end, exact_text, leaves, value_of
 from ...properties.masked.declaration import Declaration
 from ...properties.masked.offers import offers
 from ...properties.masked.protocol import Answer, Batch, Gather, RowList
+from ...properties.trace import trace
 from ..core.engine.inside.open_target import seed_generators
 from .calling import Calls
-from .masked_parameters import given_to
+from .masked_parameters import given_to, left_to_their_defaults
 from .ranks import Ranks
 from .rounding import OtherRounding, RandomDraws, generator_state
 
@@ -32,16 +32,13 @@ def _dtype(declared: Input, batch: Batch) -> torch.dtype:
     return {int: torch.int64, float: getattr(torch, batch.precision)}.get(declared.dtype, declared.dtype)
 
 
-def _is_numbers(entry: Any) -> bool:
-    items = entry if isinstance(entry, list | tuple) else [entry]
-    return hasattr(entry, "dtype") or all(isinstance(item, Number) for item in items)
-
-
 def _entry(entry: Any) -> Array | None:
-    """Of a list with one for each row."""
+    """Of a list with one for each row: its leaves end to end. A text counts as its characters."""
     if entry is None:
         return None
-    return as_array(value_of(entry)) or Array(np.zeros(0, int), "int64")
+    values = (value_of(leaf) for _, leaf in leaves(entry, ""))
+    arrays = [as_array(each) or Array(np.array([*map(ord, exact_text(each))]), "int64") for each in values]
+    return arrays[0] if len(arrays) == 1 else end_to_end(arrays)
 
 
 class TensorFunction:
@@ -50,6 +47,7 @@ class TensorFunction:
         self.is_a_row_list: dict[str, bool] = {}
         self._function, self._device, self._calls = function, device, Calls()
         self._wanted, self._offers = given_to(function, declaration), offers(declaration)
+        self._defaults = left_to_their_defaults(function, declaration)
         self._ranks = Ranks(self._call_as_a_rank) if declaration.ranks else None
 
     def call(self, batch: Batch, *, seed: int = 0, rounding: int | None = None) -> Answer:
@@ -98,6 +96,8 @@ class TensorFunction:
         offered = {name: self._offered(name, batch) for name in self._wanted}
         # The function gets copies, since a leaf could not be changed in place as a model's output can.
         arguments = inputs | {name: source.clone() for name, source in sources.items()}
+        for name in self._defaults:
+            trace.mark(f"not compared: other values of {name}, since it has a default")
         seed_generators(seed)
         watch = watching([value for value in offered.values() if isinstance(value, torch.Tensor)])
         with self._calls.to_the_target(), watch:
@@ -120,8 +120,7 @@ class TensorFunction:
         kind_of, lists = self.declaration.kind_of, dict[str, int]()
 
         def is_whole(name: str, tree: Any) -> bool:
-            is_a_list = isinstance(tree, list | tuple) and kind_of(name) == "row"
-            if is_a_list and all(entry is None or _is_numbers(entry) for entry in tree):
+            if isinstance(tree, list | tuple) and kind_of(name) == "row":
                 lists[name] = len(tree)
             return name in lists and self.is_a_row_list.get(name, False)
 
@@ -145,8 +144,11 @@ class TensorFunction:
         for index, (name, leaf) in enumerate(found.items()):
             # Two outputs that cancel must not hide each other's gradient.
             scale = 1 + index % 7
-            lines = range(len(batch.grid.rows)) if self._holds_rows(name, leaf) else None
-            for line, tensor in zip(lines, leaf, strict=False) if lines else [(None, leaf)]:
+            tensors = [(None, leaf)]
+            if self._holds_rows(name, leaf):
+                entries = enumerate(leaf[: len(batch.grid.rows)])
+                tensors = [(line, each) for line, entry in entries for _, each in leaves(entry, "")]
+            for line, tensor in tensors:
                 if isinstance(tensor, torch.Tensor) and tensor.requires_grad:
                     end = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
                     if given := batch.weigh(self.declaration.kind_of(name), tuple(end.shape), line):

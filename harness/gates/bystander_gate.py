@@ -49,7 +49,17 @@ gate.masked(masked.MODEL_INPUTS, output="token", also="row-alone", exact=False, 
 gate.masked(
     masked.PROCESSOR_INPUTS, output="row", also="row-alone", skip="values-inert", name="logits_processor"
 )(partial(masked.boosted, accelerated))
+gate.masked(
+    masked.STEP_INPUTS,
+    output="scalar",
+    layout="packed",
+    ranks="same",
+    also="idle-part-inert",
+    max_tokens=20,
+    name="training_step",
+)(partial(masked.training_step, accelerated))
 gate.preload(*masked.SLOW_IMPORTS, target="packed_model")
+gate.preload(*masked.SLOW_IMPORTS, target="training_step")
 gate.preload(*masked.SLOW_IMPORTS, target="logits_processor")
 
 # One token past the trusted size. With this case, the law shows as broken on every seed.

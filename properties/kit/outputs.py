@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from enum import Enum
 from typing import Any
 
@@ -166,6 +166,17 @@ def as_array(value: Any) -> Array | None:
         return None
     values = np.array(value)
     return _real(values, str(values.dtype)) if values.dtype.kind in "biufc" else None
+
+
+def common_dtype(arrays: Sequence[Array]) -> str:
+    """That of the first that holds floats, if any does."""
+    floats = (array.dtype for array in arrays if array.values.dtype.kind == "f")
+    return next(floats, arrays[0].dtype if arrays else "int64")
+
+
+def end_to_end(arrays: Sequence[Array]) -> Array:
+    values = np.concatenate([array.values.ravel() for array in arrays] or [np.zeros(0, int)])
+    return Array(values, common_dtype(arrays), tuple(array.values.shape for array in arrays))
 
 
 def exact_text(value: Any) -> str:

@@ -17,7 +17,6 @@ from .cases import (
     IdleRows,
     LeftPadding,
     MaskedPlaces,
-    MicroBatchSize,
     Neighbours,
     Order,
     Padding,
@@ -163,8 +162,18 @@ def _deal(drawing: Drawing) -> Deal:
     return Deal(**vars(_cuts(drawing, MAX_RANKS)))
 
 
-def _micro_batch_size(drawing: Drawing) -> MicroBatchSize:
-    return MicroBatchSize(drawing.little_padding(), drawing.random.choice(_sizes_of_a_part(drawing)))
+def _micro_batches(drawing: Drawing) -> Parts:
+    return Parts(drawing.little_padding(), micro_batch_size=drawing.random.choice(_sizes_of_a_part(drawing)))
+
+
+def _micro_batches_perhaps_on_ranks(drawing: Drawing) -> Parts:
+    """A misplaced `no_sync` needs both. The ranks get equal shares, since most trainers count on that."""
+    counts = [n for n in range(2, MAX_RANKS + 1) if drawing.groups % n == 0 and drawing.groups > n]
+    if not drawing.declaration.ranks or not counts or drawing.random.random() < 0.25:
+        return _micro_batches(drawing)
+    rows = len(drawing.lengths) // drawing.random.choice(counts)
+    of_a_rank = _micro_batches(drawing._replace(lengths=drawing.lengths[:rows]))
+    return replace(of_a_rank, cuts=list(range(rows, len(drawing.lengths), rows)), on_ranks=True)
 
 
 def _ways_to_cut(drawing: Drawing, most_ranks: int) -> list[Callable[[], Parts]]:
@@ -172,7 +181,7 @@ def _ways_to_cut(drawing: Drawing, most_ranks: int) -> list[Callable[[], Parts]]
     declaration = drawing.declaration
     ways: list[tuple[object, Callable[[], Parts]]] = [
         ("split-adds-up" in declaration.laws, lambda: Parts(**vars(_cuts(drawing)))),
-        (declaration.cuts_micro_batches, lambda: Parts(**vars(_micro_batch_size(drawing)))),
+        (declaration.cuts_micro_batches, lambda: _micro_batches(drawing)),
         (declaration.ranks, lambda: Parts(**vars(_cuts(drawing, most_ranks)), on_ranks=True)),
     ]
     return [way for is_allowed, way in ways if is_allowed]
@@ -286,7 +295,7 @@ CUTS = Aim(Cuts, _cuts, min_groups=2)
 NEIGHBOURS = Aim(Neighbours, _neighbours, min_groups=2)
 FUTURE = Aim(Future, _future, first_row_tokens=2, axes=lambda each: each.output_axes or each.axes)
 CONTEXT = Aim(Redraw, _redraw, first_row_tokens=2, axes=lambda each: each.scored_axes or each.axes)
-MICRO_BATCH_SIZE = Aim(MicroBatchSize, _micro_batch_size, min_groups=2)
+MICRO_BATCH_SIZE = Aim(Parts, _micro_batches_perhaps_on_ranks, min_groups=2)
 DEAL = Aim(Deal, _deal, min_groups=2)
 IDLE_PART = Aim(IdlePart, _idle_part)
 ANY_BATCH = Aim(AnyBatch, _any_batch)

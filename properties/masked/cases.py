@@ -139,15 +139,11 @@ class Deal(Cuts):
 
 
 @dataclass(frozen=True)
-class MicroBatchSize(Padding):
-    micro_batch_size: int = 0
-    """With 0, it is the batch's rows."""
-
-
-@dataclass(frozen=True)
-class Parts(Cuts, MicroBatchSize):
+class Parts(Cuts):
     """Micro-batches that we cut, those that the function cuts, or ranks."""
 
+    micro_batch_size: int = 0
+    """With 0, it is the batch's rows."""
     on_ranks: bool = False
 
 
@@ -197,6 +193,10 @@ class AnyBatch(WildRefill, Parts):
     """What `diff` gives to two subjects."""
 
 
+def _span(lengths: list[int]) -> str:
+    return f"{min(lengths)} to {max(lengths)}" if len(set(lengths)) > 1 else str(lengths[0])
+
+
 Change = TypeVar("Change", bound=Padding, covariant=True)
 
 
@@ -211,12 +211,14 @@ class Case(Generic[Change]):
         lengths = self.rows.lengths
         *most, last = map(str, lengths)
         if len(lengths) > _MAX_NAMED_ROWS:
-            head = f"{len(lengths)} rows take part, of {min(lengths)} to {max(lengths)} tokens"
+            head = f"{len(lengths)} rows take part, of {_span(lengths)} tokens"
         elif most:
             head = f"{len(lengths)} rows take part, of {', '.join(most)} and {last} tokens"
         else:
             head = f"1 row takes part, of {last} token{'' if last == '1' else 's'}"
         head += "" if self.rows.axis == "token" else f" along {self.rows.axis}"
+        for axis, others in self.rows.other_lengths.items():
+            head += f"; {_span(others)} along {axis}"
         head += f", in groups of {self.rows.group_size}" if self.rows.group_size > 1 else ""
         return [head, *self._whole_batch()] if isinstance(self.change, AnyBatch) else [head]
 

@@ -56,11 +56,15 @@ def _stray_gradient(trial: Trial, done: Run, output: str, gap: Gap) -> Finding:
     leading = frame.shape_of(kind)
     place, own = gap.place[: len(leading)], slice(len(leading), None)
     element, name = _element(gap.shape[own], gap.place[own])
+    grid = frame.grid_of(kind)
+    places = frame.shaped(kind, np.arange(grid.tokens.size).reshape(grid.shape))
+    line, column = divmod(int(places[place]), grid.shape[1])
     titles = ["row", *("column" if axis == "token" else axis for axis in axes_of(kind))]
-    words = [f"{title} {index}" for title, index in zip(titles, place, strict=True)]
-    line_and_column = divmod(int(np.ravel_multi_index(place, leading)), math.prod(leading[1:]))
-    focus = Focus(output, element=element, place=line_and_column)
-    what = f"the {output} is not zero at {', '.join(words + name)}, which is masked"
+    indices = (line, column) if frame.packed else place
+    words = [f"{title} {index}" for title, index in zip(titles, indices, strict=False)]
+    focus = Focus(output, element=element, place=(line, column))
+    why = "context" if grid.mask[line, column] else "masked"
+    what = f"the {output} is not zero at {', '.join(words + name)}, which is {why}"
     picture = side_by_side(trial.declaration, [done], focus)
     return Finding(gap.way, what, "0", number_text(gap.values[1], 4), output, detail=picture)
 
@@ -69,6 +73,23 @@ def _advice_on_parts(trial: Trial, done: Run) -> tuple[str, ...]:
     if trial.declaration.even_parts or not done.arrangement.has_uneven_parts:
         return ()
     return ("The parts differ in their number of rows. If yours never do, declare even_parts=True.",)
+
+
+def _advice_on_a_value(trial: Trial, done: Run, focus: Focus, gap: Gap) -> tuple[str, ...]:
+    """For sound code whose declaration leaves out what its caller does."""
+    declaration, arrangement, (expected, actual) = trial.declaration, done.arrangement, gap.values
+    kind, is_a_gradient = declaration.kind_of(focus.output), focus.output not in done.answers[0].outputs
+    is_multiplied = math.isclose(actual, expected * len(arrangement.parts), rel_tol=1e-3)
+    if arrangement.ranks == "same" and is_a_gradient and is_multiplied:
+        return ('That is once for each rank. If DDP will average this gradient, declare ranks="mean".',)
+    if arrangement.redrawn and arrangement.redrawn.in_the_context and kind in declaration.scored_axes:
+        (frame,) = done.frames
+        if (
+            not is_a_gradient
+            and not frame.loss_mask(kind)[focus.row][frame.grid_of(kind).mask[focus.row]][focus.token]
+        ):
+            return ("That token is context. If your caller masks this output, apply loss_mask in the gate.",)
+    return _advice_on_parts(trial, done)
 
 
 def wrong_value(trial: Trial, runs: Sequence[Run], output: str, gap: Gap, exact: bool) -> Finding:
@@ -80,7 +101,7 @@ def wrong_value(trial: Trial, runs: Sequence[Run], output: str, gap: Gap, exact:
     detail = side_by_side(trial.declaration, runs, focus._replace(digits=digits))
     if exact and gap.marginal and not trial.declaration.bitwise:
         detail += ("The gap is tiny. If rounding may depend on masked values here, declare exact=False.",)
-    detail += _advice_on_parts(trial, runs[1])
+    detail += _advice_on_a_value(trial, runs[1], focus, gap)
     is_combined = trial.declaration.kind_of(output) in SCALARS and other.parts[1:]
     summed = {"same": "", "mean": ", averaged"}.get(other.ranks or "", ", added up") if is_combined else ""
     return Finding(
@@ -114,7 +135,7 @@ def misshapen(trial: Trial, runs: Sequence[Run], done: Run, output: str) -> Find
 
 
 def _unpadded(trial: Trial) -> str:
-    return f"as many rows {'of one length' if trial.declaration.packed else 'with no padding'}"
+    return "rows of equal length" if trial.declaration.packed else "as many rows with no padding"
 
 
 def nan_from_padding(trial: Trial, done: Run, output: str) -> Finding:
@@ -135,6 +156,7 @@ def exception(trial: Trial, runs: Sequence[Run], failed: Run, finding: Finding) 
     """Adds the batches to the finding of an exception, or of a failed check in the gate."""
     answered = [done for done in runs if not done.raised]
     detail = (*side_by_side(trial.declaration, runs if answered else [failed], Focus()), *finding.detail)
+    detail += _advice_on_parts(trial, failed) if finding.way.gives_no_answer else ()
     if finding.way is not Way.EXCEPTION:
         return replace(finding, detail=detail)
     passing = answered[0].arrangement.title if answered else _unpadded(trial)
@@ -143,5 +165,5 @@ def exception(trial: Trial, runs: Sequence[Run], failed: Run, finding: Finding) 
         what=f"the call raises ({failed.arrangement.title})",
         expected=f"a result ({passing})",
         output="result",
-        detail=(*detail, *_advice_on_parts(trial, failed)),
+        detail=detail,
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -65,8 +66,8 @@ def _both_sides(trial: Trial, runs: Sequence[Run]) -> Pairs:
     return {name: (expected.outputs.get(name), actual.outputs.get(name)) for name in names}
 
 
-def _gradients_under_the_mask(trial: Trial, runs: Sequence[Run]) -> Pairs:
-    """Each whole gradient as it should be, with zeros under the mask, and as it is."""
+def _gradients_with_zeros(trial: Trial, runs: Sequence[Run], *, in_the_context: bool = False) -> Pairs:
+    """Each whole gradient as it should be, with zeros under the mask or in the context, and as it is."""
     (batch,), (answer,), pairs = runs[0].batches, runs[0].answers, {}
     # An idle row's own output may be NaN or infinite. That output is ignored, and so is what it sends back.
     ignored = np.zeros(len(batch.grid.rows), bool)
@@ -83,9 +84,12 @@ def _gradients_under_the_mask(trial: Trial, runs: Sequence[Run]) -> Pairs:
         if active is not None and np.isfinite(active.values).all():
             gradient = whole_gradient(name, batch, answer)
             kind = trial.declaration.kinds[name]
-            masked = batch.frame.shaped(kind, ~batch.frame.grid_of(kind).mask & ~ignored[:, None])
+            mask = batch.frame.grid_of(kind).mask
+            masked = ~mask & ~ignored[:, None]
+            if in_the_context:
+                masked = mask & (name in trial.declaration.scored and ~batch.frame.loss_mask(kind))
             expected = gradient.values.copy()
-            expected[masked] = 0
+            expected[batch.frame.shaped(kind, masked)] = 0
             pairs[gradient_name(name)] = (Array(expected, gradient.dtype), gradient)
     return pairs
 
@@ -230,9 +234,17 @@ def expect_same(subject: MaskedSubject, rows: Rows, plain: Arrangement, other: A
         trace.hollow = "the result held no number"
 
 
+def expect_no_gradient_in_the_context(subject: MaskedSubject, rows: Rows, side: Arrangement) -> None:
+    outputs = trace.outputs
+    _judge(
+        subject, rows, (side,), partial(_gradients_with_zeros, in_the_context=True), subject.declaration.exact
+    )
+    trace.outputs |= outputs
+
+
 def expect_no_gradient(subject: MaskedSubject, rows: Rows, side: Arrangement) -> None:
     declaration = subject.declaration
-    done = _judge(subject, rows, (side,), _gradients_under_the_mask, declaration.exact).run(side)
+    done = _judge(subject, rows, (side,), _gradients_with_zeros, declaration.exact).run(side)
     for name in () if done.raised else declaration.grad:
         if name not in done.answers[0].gradients:
             trace.hollow = f"no gradient reaches {name} at all. Take it out of grad=, or do not detach it"

@@ -7,6 +7,7 @@ from typing import Any
 from ..kit.finding import NothingToCheck
 from ..kit.inputs import PerToken
 from ..law import Check, law
+from ..trace import trace
 from . import aims, strategies
 from .aims import Aim
 from .arrangements import (
@@ -32,17 +33,17 @@ from .cases import (
     IdleRows,
     LeftPadding,
     MaskedPlaces,
-    MicroBatchSize,
     Neighbours,
     Order,
     Padding,
+    Parts,
     Redraw,
     Refill,
     Values,
     WildRefill,
 )
 from .declaration import Declaration
-from .judging import expect_no_gradient, expect_same
+from .judging import expect_no_gradient, expect_no_gradient_in_the_context, expect_same
 from .kinds import SCALARS
 from .protocol import MaskedSubject
 from .reading import CaseReader
@@ -171,16 +172,13 @@ def future_inert(subject: MaskedSubject, case: Case[Future]) -> None:
 def context_unscored(subject: MaskedSubject, case: Case[Redraw]) -> None:
     grid, redrawn = _grid(case), Redrawn(case.change.redraw, in_the_context=True)
     expect_same(subject, case.rows, _plain(grid), Arrangement("other context", [grid], redrawn=redrawn))
+    # In `exp(x - x.detach())`, an on-policy ratio, the value of x changes nothing and x is still trained.
+    if not trace.refusals and set(subject.declaration.scored) & set(subject.declaration.grad):
+        expect_no_gradient_in_the_context(subject, case.rows, Arrangement("the batch", [grid]))
 
 
-def _in_micro_batches(grid: Grid, size: int) -> Arrangement:
-    return Arrangement(f"micro_batch_size={size or len(grid.rows)}", [grid], micro_batch_size=size)
-
-
-@_law("micro-batch-size-free", "The size of the micro-batches changes nothing.", aims.MICRO_BATCH_SIZE)
-def micro_batch_size_free(subject: MaskedSubject, case: Case[MicroBatchSize]) -> None:
-    grid, size = _grid(case), case.change.micro_batch_size
-    expect_same(subject, case.rows, _in_micro_batches(grid, 0), _in_micro_batches(grid, size))
+def _in_micro_batches(whole: Arrangement, size: int) -> Arrangement:
+    return replace(whole, title=f"micro_batch_size={size or len(whole.parts[0].rows)}", micro_batch_size=size)
 
 
 def _on_ranks(subject: MaskedSubject, *deals: list[Grid]) -> list[Arrangement]:
@@ -196,6 +194,15 @@ def _on_ranks(subject: MaskedSubject, *deals: list[Grid]) -> list[Arrangement]:
     ]
 
 
+@_law("micro-batch-size-free", "The size of the micro-batches changes nothing.", aims.MICRO_BATCH_SIZE)
+def micro_batch_size_free(subject: MaskedSubject, case: Case[Parts]) -> None:
+    whole, change = _plain(_grid(case)), case.change
+    if change.on_ranks:
+        (whole,) = _on_ranks(subject, cut(_grid(case), change.cuts))
+    sides = (_in_micro_batches(whole, size) for size in (0, change.micro_batch_size))
+    expect_same(subject, case.rows, *sides)
+
+
 @_law("ranks-agree", "Several ranks give what one gives.", aims.DEAL)
 def ranks_agree(subject: MaskedSubject, case: Case[Deal]) -> None:
     grid = _grid(case)
@@ -207,7 +214,7 @@ def idle_part_inert(subject: MaskedSubject, case: Case[IdlePart]) -> None:
     grid, change = _grid(case), case.change
     parts = cut(grid, change.cuts)
     if size := change.micro_batch_size:
-        plain = _in_micro_batches(grid, size)
+        plain = _in_micro_batches(_plain(grid), size)
         idle = replace(plain, parts=[with_idle_rows(grid, [change.idle_part * size], size)])
     elif change.on_ranks:
         plain, idle = _on_ranks(subject, parts, with_an_idle_part(parts, change.idle_part))

@@ -12,7 +12,7 @@ from ..kit.outputs import Outputs, as_array, show
 from .arrangements import Grid
 from .declaration import MAX_RANKS, Declaration, gradient_name
 from .frames import Frame
-from .kinds import SCALARS
+from .kinds import SCALARS, axes_of
 from .offers import name_along
 from .protocol import Answer, Batch, Gather, RowList
 from .running import Run, whole_gradient
@@ -68,6 +68,8 @@ class _Window:
         if focus.place and kind == self._kind:
             return focus.place[1]
         is_named = focus.token is not None and kind == self._kind and focus.token in tokens
+        if not is_named and axes_of(kind)[1:]:
+            return int(np.argmin(tokens))  # Its first masked place may lie far from its last token.
         return int(np.argmax(tokens == focus.token if is_named else tokens))
 
     def _note(self, what: str, shown: range, count: int) -> None:
@@ -98,14 +100,18 @@ class _Window:
         return f"[{' '.join([*before, *texts, *after])}]"
 
     def _cells(self, kind: str, text_at: Callable[[int], str], *, marks_masked: bool = True) -> list[str]:
-        """What takes no part stands in parentheses, and a semicolon ends a packed row."""
+        """What takes no part stands in parentheses, and a semicolon ends a packed row or an image's line."""
         frame, grid = self._frame, self._frame.grid_of(kind)
         active = frame.shaped(kind, grid.mask).ravel()
-        ends = set(np.cumsum(grid.mask.sum(1)) - 1) if frame.packed and kind != "row" else set()
+        ends, shape = (), frame.shape_of(kind)
+        if frame.packed and kind != "row":
+            ends = np.cumsum(grid.mask.sum(1)) - 1
+        elif len(shape) > 2:
+            ends = range(shape[-1] - 1, len(active), shape[-1])
 
         def cell(place: int) -> str:
             if marks_masked and not active[place]:
-                return f"({text_at(place)})"
+                return f"({text_at(place)}){';' if place in ends else ''}"
             return f" {text_at(place)}{';' if place in ends else ' '}"
 
         return _aligned([list(map(cell, line)) for line in self._places(kind)])
@@ -165,7 +171,9 @@ def _title(done: Run, index: int) -> str:
     title, count = done.arrangement.title, len(done.batches)
     if count == 1:
         return title
-    return f"rank {index} of {count}" if done.arrangement.ranks else f"{title} ({index + 1} of {count})"
+    if not done.arrangement.ranks:
+        return f"{title} ({index + 1} of {count})"
+    return f"rank {index} of {count}" if "rank" in title else f"{title}, rank {index}"
 
 
 def _structure(declaration: Declaration, frame: Frame, window: _Window) -> Column:
@@ -229,6 +237,8 @@ def side_by_side(declaration: Declaration, runs: Sequence[Run], focus: Focus) ->
     frames = [frame for done in runs for frame in done.frames]
     if declaration.packed:
         lines.append("The rows are packed end to end, and a semicolon ends each.")
+    elif several := next((kind for kind in declaration.kinds.values() if axes_of(kind)[1:]), None):
+        lines.append(f"Places go {several}, and a semicolon ends each line along {axes_of(several)[-1]}.")
     if not all(frame.grid_of("row").mask.all() if frame.packed else frame.rows_are_alike for frame in frames):
         lines.append("Values in parentheses are masked: they should take no part.")
     return tuple(lines)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, fields
+from operator import sub
 from typing import Any
 
 from .. import plain
@@ -101,10 +102,18 @@ def _require_valid_parts(change: Padding, rows: Rows) -> None:
     own, count, size = vars(change), len(rows.lengths), rows.group_size
     cuts, micro_batch_size, kept = own.get("cuts", []), own.get("micro_batch_size", 0), own.get("kept", [])
     require(_are_integers([micro_batch_size], 0, count), f"micro_batch_size must be from 1 to {count}")
-    require(not (cuts and micro_batch_size), "it may have cuts or micro_batch_size, and not both")
+    if cuts and micro_batch_size:
+        is_even = cuts == list(range(cuts[0], count, cuts[0])) and count % cuts[0] == 0
+        require(
+            bool(own.get("on_ranks"))
+            and not isinstance(change, IdlePart)
+            and is_even
+            and micro_batch_size <= cuts[0],
+            "with both cuts and micro_batch_size, it must be on_ranks with equal numbers of rows",
+        )
     require(type(own.get("on_ranks", False)) is bool, "on_ranks must be true or false")
     require(_are_integers([own.get("redraw", 0)], 0, MAX_REDRAW), f"redraw must be from 0 to {MAX_REDRAW}")
-    parts = count // micro_batch_size if micro_batch_size else len(cuts) + 1
+    parts = count // micro_batch_size if micro_batch_size and not cuts else len(cuts) + 1
     require(_are_integers([own.get("idle_part", 0)], 0, parts), f"idle_part must be from 0 to {parts}")
     if isinstance(change, Deal) or own.get("on_ranks"):
         require(parts + isinstance(change, IdlePart) <= MAX_RANKS, f"there can be at most {MAX_RANKS} ranks")
@@ -132,8 +141,8 @@ def _require_a_declared_arrangement(declaration: Declaration, rows: Rows, change
     require(not own.get("on_ranks") or bool(declaration.ranks), "this target has no ranks")
     size, cuts = own.get("micro_batch_size", 0), own.get("cuts", [])
     require(not size or declaration.cuts_micro_batches, "this target takes no micro_batch_size")
-    size = size or (cuts[0] if cuts else count)
-    is_even = count % size == 0 and (not cuts or cuts == list(range(size, count, size)))
+    counts = set(map(sub, [*cuts, count], [0, *cuts]))
+    is_even = len(counts) == 1 and counts.pop() % (size or 1) == 0
     require(is_even or not declaration.even_parts, "the parts must have equal numbers of rows")
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..kit.outputs import Array, as_array
+from ..kit.outputs import Array, as_array, common_dtype, end_to_end
 from .arrangements import Arrangement
 from .frames import Frame
 from .kinds import SCALARS
@@ -22,18 +22,14 @@ class Places(NamedTuple):
 
 
 def places_of(kind: str, frames: Sequence[Frame], arrangement: Arrangement) -> Places:
-    def end_to_end(values: Sequence[np.ndarray]) -> np.ndarray:
+    def joined(values: Sequence[np.ndarray]) -> np.ndarray:
         return np.concatenate([f.shaped(kind, own).ravel() for f, own in zip(frames, values, strict=True)])
 
     grids = [frame.grid_of(kind) for frame in frames]
-    rows, tokens = end_to_end([g.rows[:, None] for g in grids]), end_to_end([g.tokens for g in grids])
-    watched = np.flatnonzero(end_to_end([frame.watched(kind, arrangement.watched) for frame in frames]))
+    rows, tokens = joined([g.rows[:, None] for g in grids]), joined([g.tokens for g in grids])
+    watched = np.flatnonzero(joined([frame.watched(kind, arrangement.watched) for frame in frames]))
     index = watched[np.lexsort((tokens[watched], rows[watched]))]
     return Places(index, rows[index], tokens[index])
-
-
-def _dtype(arrays: Sequence[Array]) -> str:
-    return next((array.dtype for array in arrays if array.values.dtype.kind == "f"), arrays[0].dtype)
 
 
 def _whole(parts: np.ndarray, arrangement: Arrangement) -> np.ndarray:
@@ -51,10 +47,7 @@ def _ragged(parts: Sequence[Any], frames: Sequence[Frame], arrangement: Arrangem
         return None
     entries = [entry for part in parts for entry in part]
     arrays = [entries[index] for index in places_of("row", frames, arrangement).indices]
-    if any(array is None for array in arrays):
-        return None
-    values = np.concatenate([array.values.ravel() for array in arrays])
-    return Array(values, _dtype(arrays), tuple(array.values.shape for array in arrays))
+    return None if any(array is None for array in arrays) else end_to_end(arrays)
 
 
 def read_back(kind: str, parts: Sequence[Any], frames: Sequence[Frame], arrangement: Arrangement) -> Any:
@@ -72,7 +65,7 @@ def read_back(kind: str, parts: Sequence[Any], frames: Sequence[Frame], arrangem
     if len(shapes) > 1 or None in shapes:
         return None
     if kind in SCALARS:
-        return Array(_whole(np.stack([array.values for array in arrays]), arrangement), _dtype(arrays))
+        return Array(_whole(np.stack([array.values for array in arrays]), arrangement), common_dtype(arrays))
     flat = [frame.flat(kind, array.values) for array, frame in zip(arrays, frames, strict=True)]
     values = np.concatenate(flat) if flat[1:] else flat[0]
-    return Array(values[places_of(kind, frames, arrangement).indices], _dtype(arrays))
+    return Array(values[places_of(kind, frames, arrangement).indices], common_dtype(arrays))

@@ -14,6 +14,7 @@ _HOW_TO_DECLARE = (
     "Check each input's range, shape= and dtype=. If it takes no such rows, declare min_tokens= or "
     "max_tokens=, or discard them in the gate with hypothesis.assume"
 )
+_HOW_TO_JOIN = "With ranks=, bystander starts the process group. Take init_process_group out"
 _HOW_TO_AVOID_NAN = "Narrow the inputs' ranges, raise min_tokens=, or leave that output out of the result"
 # A failure that half of all values cause survives these once in 65,536 times.
 _REDRAWS = 16
@@ -95,7 +96,8 @@ def judge_exception(trial: Trial, runs: Sequence[Run]) -> list[Finding]:
             is_broken = any(_padding_is_the_cause(trial, each, lambda _: False) for each in failed)
         if is_broken:
             return [display.exception(trial, runs, done, finding)]
-    trace.refusals.append(raised.refusal("result", _HOW_TO_DECLARE))
+    joins_again = trial.declaration.ranks and "process group twice" in str(raised)
+    trace.refusals.append(raised.refusal("result", _HOW_TO_JOIN if joins_again else _HOW_TO_DECLARE))
     return []
 
 

@@ -17,6 +17,7 @@ from .batches import Batches
 from .cases import Rows
 from .declaration import gradient_name
 from .frames import Frame
+from .kinds import SCALARS
 from .protocol import Answer, Batch, MaskedSubject, Precision, RowList
 from .reading_back import read_back
 
@@ -51,10 +52,10 @@ def whole_gradient(name: str, batch: Batch, answer: Answer) -> Array:
     return answer.gradients.get(name) or Array(zeros, "float32")
 
 
-def _form(value: Any, batch: Batch) -> str:
-    array = as_array(value)
-    what = show(value) if array is None else array.form
-    return f"{f'a list of {len(value)}' if isinstance(value, RowList) else what} for {described(batch)}"
+def _form(value: Any) -> str:
+    if isinstance(value, RowList):
+        return f"a list of {len(value)}"
+    return array.form if (array := as_array(value)) else show(value)
 
 
 def described(batch: Batch) -> str:
@@ -147,8 +148,11 @@ class Trial:
             if (value := read_back(kind, parts, frames, arrangement)) is not None:
                 done.outputs[name] = value
             else:
-                forms = dict.fromkeys(map(_form, parts, done.batches))
-                done.misshapen[name] = ", and ".join(list(forms)[:2])
+                places = [f"for {described(batch)}" for batch in done.batches]
+                if arrangement.ranks and kind in SCALARS:
+                    places = [f"on rank {rank}" for rank in range(len(parts))]
+                forms = list(dict(zip(map(_form, parts), places, strict=True)).items())
+                done.misshapen[name] = ", and ".join(f"{form} {place}" for form, place in forms[:2])
         # A misshapen output sent no gradient back.
         for name in () if done.misshapen else declaration.grad:
             parts = [whole_gradient(name, *pair) for pair in zip(done.batches, done.answers, strict=True)]

@@ -51,12 +51,15 @@ def _fewer_rows(declaration: Declaration, case: Case[Any]) -> Iterator[Case[Any]
             yield fewer
             if lost := max(lengths) - max(fewer.rows.lengths):
                 yield _with(fewer, padding=case.change.padding + lost)
-    if declaration.even_parts and len(lengths) > 2 * size:
-        # Most of those leave the parts uneven. Two groups are two even parts.
-        for start in range(0, len(lengths) - size, size):
-            pair = _keeping(case, list(range(start, start + 2 * size)))
-            is_cut_by_us = bool(getattr(case.change, "cuts", None))
-            yield _with(pair, cuts=[size]) if is_cut_by_us else _with(pair, micro_batch_size=size)
+    # Most of those leave the parts uneven. So the least even cut is tried on each run of groups.
+    old = vars(case.change)
+    micro_batch_size = size if old.get("micro_batch_size") else 0
+    cuts = [micro_batch_size + size] if old.get("cuts") else []
+    count = 2 * (cuts[0] if cuts else size)
+    if (declaration.even_parts or (cuts and micro_batch_size)) and len(lengths) > count:
+        for start in range(0, len(lengths) - count + 1, size):
+            fewer = _keeping(case, list(range(start, start + count)))
+            yield _with(fewer, cuts=cuts, micro_batch_size=micro_batch_size)
 
 
 def _smaller_groups(case: Case[Any]) -> Iterator[Case[Any]]:

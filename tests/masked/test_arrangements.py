@@ -71,7 +71,7 @@ def test_which_laws_are_on():
         ({"also": "future-inert"}, "needs an output for each token"),
         ({"also": "neighbours-inert"}, "needs an output for each row"),
         ({"also": "context-unscored"}, "needs an input with scored=True"),
-        ({"also": "micro-batch-size-free"}, "a parameter named micro_batch_size"),
+        ({"also": "micro-batch-size-free"}, "a parameter micro_batch_size, with no default"),
     ],
 )
 def test_refused_when_declared(options, remedy):
@@ -97,6 +97,14 @@ def loss(x, lengths, position_ids=None, **others):
     assert position_ids is None and list(others) == ["mask"] and (lengths == 7).all()
     return x[others["mask"]].sum()"""
     bystander("check", *write_gate(gate), "--law", "*.row-order-free", expect=0)
+
+
+def test_a_parameter_that_is_left_to_its_default_is_listed(write_gate, bystander):
+    gate = """
+@gate.masked({"x": PerToken()}, output="scalar")
+def loss(x, mask, micro_batch_size=2): return x[mask].sum()"""
+    output = bystander("check", *write_gate(gate), "--law", "*.values-inert", expect=0)
+    assert "not compared: other values of micro_batch_size, since it has a default" in output
 
 
 def test_outputs_that_are_left_out_are_listed(write_gate, bystander):

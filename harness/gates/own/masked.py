@@ -1,4 +1,4 @@
-"""`PackedModel` and the logits processor, as functions of a padded batch. Both need transformers."""
+"""`PackedModel`, `run_waves` and the logits processor, as functions of a batch. All need transformers."""
 
 from collections.abc import Callable
 from functools import cache
@@ -7,7 +7,9 @@ from types import ModuleType
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
 
 from bystander.harness import Unsupported
 from bystander.properties import PerRow, PerToken
@@ -26,6 +28,10 @@ MODEL_INPUTS = {
     "tokens": PerToken(0, _VOCAB - 1, dtype=int),
     "labels": PerToken(0, _VOCAB - 1, dtype=int, pad=_IGNORED),
 }
+STEP_INPUTS = {
+    "tokens": PerToken(0, _VOCAB - 1, dtype=int),
+    "labels": PerToken(0, _VOCAB - 1, dtype=int, scored=True),
+}
 PROCESSOR_INPUTS = {
     "tokens": PerToken(0, _PAD - 1, dtype=int, pad=_PAD),
     "scores": PerRow(shape=(_VOCAB,)),
@@ -43,14 +49,18 @@ def _once(build: Callable[[ModuleType], Any]) -> Callable[[ModuleType], Any]:
     return built
 
 
-@_once
-def _packed(accelerated: ModuleType) -> Any:
+def _model() -> Any:
     from transformers import LlamaConfig, LlamaForCausalLM
 
     sizes: dict[str, Any] = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
     # Large weights make attention sharp, so that a wrong mask or position moves the outputs a lot.
     config = LlamaConfig(**sizes, vocab_size=_VOCAB, num_attention_heads=1, initializer_range=0.5)
-    return accelerated.PackedModel(LlamaForCausalLM(config).eval())
+    return LlamaForCausalLM(config).eval()
+
+
+@_once
+def _packed(accelerated: ModuleType) -> Any:
+    return accelerated.PackedModel(_model())
 
 
 def logprobs(accelerated: ModuleType, tokens: Tensor, labels: Tensor, mask: Tensor) -> Tensor:
@@ -62,6 +72,39 @@ def logprobs(accelerated: ModuleType, tokens: Tensor, labels: Tensor, mask: Tens
     ]
     found = [output.target_logprobs for output in packed(accelerated.Planner(packed.shape).plan(requests))]
     return torch.stack([torch.zeros(mask.shape[1]) if row is None else row for row in found])
+
+
+@_once
+def _replicated(accelerated: ModuleType) -> tuple[Any, Any]:
+    model = _model().double()  # Few gaps are then wide enough to have their rounding measured, which is slow.
+    return model, accelerated.PackedModel(DistributedDataParallel(model))
+
+
+def training_step(
+    accelerated: ModuleType,
+    tokens: Tensor,
+    labels: Tensor,
+    lengths: Tensor,
+    loss_mask: Tensor,
+    micro_batch_size: int,
+) -> dict[str, Tensor | None]:
+    """The weights' gradients after one step. On a CPU, a wave is one item: here, a micro-batch."""
+    model, packed = _replicated(accelerated)
+    model.zero_grad()
+    rows = zip(
+        tokens.split(lengths.tolist()), labels.where(loss_mask, _IGNORED).split(lengths.tolist()), strict=True
+    )
+    requests = [accelerated.Request(row, target_tokens=own) for row, own in rows if len(row)]
+    items = [
+        requests[start : start + micro_batch_size] for start in range(0, len(requests), micro_batch_size)
+    ]
+    scored = loss_mask.sum()
+    dist.all_reduce(scored)
+    planner, meter = accelerated.Planner(packed.shape), accelerated.MemoryMeter("cpu")
+    for batch in accelerated.run_waves(planner, items, packed, meter):
+        loss = -sum(output.target_logprobs.sum() for item in batch.outputs for output in item)
+        batch.backward(loss * dist.get_world_size() / scored)
+    return {name: weight.grad for name, weight in model.named_parameters()}
 
 
 @_once

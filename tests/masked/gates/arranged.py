@@ -1,5 +1,6 @@
 """Functions of packed, left-padded, grouped, cut and dealt batches. Each is correct with no `fault`."""
 
+from contextlib import nullcontext
 from functools import partial
 
 import torch
@@ -123,6 +124,20 @@ def subsampled(x, lengths, fault):
     ]
     rows = [row.flip(0)[::2][: (length + 1) // 2] for row, length in zip(rows, lengths, strict=True)]
     return rows[:3] if fault == "a lost row" else rows
+
+
+@declare(X, {"a letter of padding": "values-inert"}, output="row", grad="x", also="row-alone")
+def transcripts(x, lengths, fault):
+    rows = [row[: length + bool(fault)] for row, length in zip(x, lengths, strict=True)]
+    return [
+        {"text": "".join("ab"[int(n > 0)] for n in row), "score": row.sum(), "all": [row.tolist()]}
+        for row in rows
+    ]
+
+
+@declare({"x": PerToken(), "labels": PerToken(scored=True)}, {}, output="scalar", layout="packed")
+def shifted_loss(x, labels, loss_mask, fault):
+    return ((x[:-1] - labels[1:]).square() * loss_mask[1:]).sum()
 
 
 @declare(X, {"the second counts padding": "values-inert"}, output="row", also="row-alone")
@@ -275,6 +290,32 @@ def centred_over_ranks(x, mask, fault):
         dist.all_reduce(sums)
     scale = dist.get_world_size() + 1e-3 * dist.get_rank() * (fault == A_THOUSANDTH)
     return x[mask].square().sum() / sums[1] * scale, x - sums[0] / sums[1], mask.sum()
+
+
+@declare(
+    WIDE,
+    {"no_sync comes last": "micro-batch-size-free"},
+    output="scalar",
+    ranks="same",
+    skip="idle-row-inert",
+)
+def ddp_accumulation(x, mask, micro_batch_size, fault):
+    model, parts = DistributedDataParallel(layer()), torch.arange(len(x)).split(micro_batch_size)
+    for index, rows in enumerate(parts):
+        with nullcontext() if index == (0 if fault else len(parts) - 1) else model.no_sync():
+            (model(x[rows].double())[mask[rows]].square().sum() * dist.get_world_size()).backward()
+    return model.module.weight.grad
+
+
+@declare(
+    {"x": PerToken(scored=True)},
+    {"the prompt is trained": "context-unscored"},
+    output="scalar",
+    grad="x",
+    layout="packed",
+)
+def on_policy_loss(x, loss_mask, fault):
+    return ((x - x.detach()).exp() * (loss_mask | bool(fault))).sum()
 
 
 @declare(X, {"the last rank's differs": "ranks-agree"}, output="scalar", ranks="same")
