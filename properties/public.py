@@ -4,6 +4,7 @@ from . import arena as arena
 from . import masked as masked
 from . import planner as planner
 from . import pool as pool
+from . import stream as stream
 from .arena.cases import Form, PhraseList
 from .arena.protocol import Arena, ArenaSubject, Batch, Built, Full, Layout, Slot, Table
 from .expect import Violation

@@ -94,7 +94,7 @@ class Calls:
         """A backward pass runs the subject's graph, though none of its code may be on the stack."""
         try:
             yield
-        except (CannotRun, Unsupported, UnsatisfiedAssumption):
+        except (CannotRun, Misdeclared, Unsupported, UnsatisfiedAssumption):
             raise
         except Exception as error:
             if is_missing_dependency(error):

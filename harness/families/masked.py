@@ -1,12 +1,13 @@
 """`gate.masked`: a function of a batch, as a target with the masked laws."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...properties import LAWS, Law
-from ...properties.masked import aims, strategies
+from ...properties.masked import strategies
+from ...properties.masked.aims import ANY_BATCH, Aim
 from ...properties.masked.cases import Case
 from ...properties.masked.declaration import Declaration
 from ...properties.masked.laws import AIMS
@@ -21,48 +22,72 @@ from .masked_parameters import require_callable
 from .masked_tensors import TensorFunction
 
 
-def _aim(law: str) -> aims.Aim:
-    """A snapshot has no law."""
-    return AIMS[law.removeprefix("masked.")] if law else aims.ANY_BATCH
+class Family(NamedTuple):
+    """One whose cases are rows and a change."""
 
+    name: str
+    aims: Mapping[str, Aim]
+    """By the name of a law."""
+    snapshots_aim: Aim
+    snapshot: Callable[[MaskedSubject, Case[Any]], Iterator[tuple[str, str]]]
 
-def _bound(law: Law[Any], name: str, declaration: Declaration) -> Law[Any]:
-    aim = _aim(law.id)
-    return replace(
-        law,
-        case_type=CaseReader(aim.change_type, declaration),
-        strategy=lambda _: strategies.cases(declaration, aim),
-        check=in_the_engines_terms(name)(law.check),
-    )
+    def _aim(self, law: str) -> Aim:
+        """A snapshot has no law."""
+        return self.aims[law.partition(".")[2]] if law else self.snapshots_aim
 
+    def _bound(self, law: Law[Any], name: str, declaration: Declaration) -> Law[Any]:
+        aim = self._aim(law.id)
+        return replace(
+            law,
+            case_type=CaseReader(aim, declaration),
+            strategy=lambda _: strategies.cases(declaration, aim),
+            check=in_the_engines_terms(name)(law.check),
+        )
 
-def _snapshot(name: str, declaration: Declaration) -> Snapshot:
-    def take(subject: MaskedSubject, case: Case[Any], peer: Peer) -> Iterator[tuple[str, str]]:
-        with in_the_engines_terms(name):
-            yield from snapshot(subject, case)
+    def _snapshot(self, name: str, declaration: Declaration) -> Snapshot:
+        def take(subject: MaskedSubject, case: Case[Any], peer: Peer) -> Iterator[tuple[str, str]]:
+            with in_the_engines_terms(name):
+                yield from self.snapshot(subject, case)
 
-    reader = CaseReader(aims.ANY_BATCH.change_type, declaration)
-    return Snapshot(reader, lambda _: strategies.cases(declaration, aims.ANY_BATCH), take)
+        aim = self.snapshots_aim
+        return Snapshot(CaseReader(aim, declaration), lambda _: strategies.cases(declaration, aim), take)
+
+    def target(
+        self,
+        name: str,
+        declaration: Declaration,
+        open: Callable[[str], MaskedSubject],
+        *,
+        sizes_are_required: bool,
+    ) -> Target:
+        laws = [LAWS[f"{self.name}.{law}"] for law in self.aims if law in declaration.laws]
+        return Target(
+            name,
+            [self._bound(law, name, declaration) for law in laws],
+            open,
+            backends_for(declaration.kernels),
+            self._snapshot(name, declaration),
+            declaration.kernels,
+            shrink=partial(shrink, declaration),
+            large=LargeCases(
+                lambda law, random, _, limit: strategies.large_cases(
+                    declaration, self._aim(law), random, limit
+                ),
+                required=sizes_are_required,
+            ),
+            may_be_its_own_subject=True,
+            # DistributedDataParallel and the optimizers import it as they run.
+            preloads=("torch._dynamo",) if declaration.ranks else (),
+        )
 
 
 def target(
     declaration: Declaration, function: Callable[..., Any], name: str, *, sizes_are_required: bool
 ) -> Target:
     require_callable(function, name, declaration)
-    laws = [LAWS[f"masked.{law}"] for law in AIMS if law in declaration.laws]
-    return Target(
+    return Family("masked", AIMS, ANY_BATCH, snapshot).target(
         name,
-        [_bound(law, name, declaration) for law in laws],
+        declaration,
         lambda backend: TensorFunction(function, declaration, device_of(backend)),
-        backends_for(declaration.kernels),
-        _snapshot(name, declaration),
-        declaration.kernels,
-        shrink=partial(shrink, declaration),
-        large=LargeCases(
-            lambda law, random, small, limit: strategies.large_cases(declaration, _aim(law), random, limit),
-            required=sizes_are_required,
-        ),
-        may_be_its_own_subject=True,
-        # DistributedDataParallel and the optimizers import it as they run.
-        preloads=("torch._dynamo",) if declaration.ranks else (),
+        sizes_are_required=sizes_are_required,
     )

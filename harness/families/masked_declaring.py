@@ -13,30 +13,36 @@ from ...properties.masked.declaration import LAYOUTS, REDUCTIONS, Declaration
 from ...properties.masked.kinds import NO_AXES
 from ..core.errors import CannotRun, did_you_mean
 from .masked_laws import laws_of
-from .masked_parameters import RESERVED, asks_for
+from .masked_parameters import RESERVED, asks_for, is_of_rows_only
 
 Names = str | Collection[str] | None
 
 # Rows of `min_tokens` get at least this much room to grow, where that is near the default `max_tokens`.
 _LEAST_ROOM_TOKENS = 76
 _MAX_GROUP_SIZE = 64
+_TOKENS_FOR_MANY_ROWS = 3
 
 
-def _names(argument: str, given: Names) -> tuple[str, ...]:
-    names = (given,) if isinstance(given, str) else () if given is None else given
-    if not isinstance(names, Collection) or not all(isinstance(name, str) for name in names):
+def names(argument: str, given: Names) -> tuple[str, ...]:
+    listed = (given,) if isinstance(given, str) else () if given is None else given
+    if not isinstance(listed, Collection) or not all(isinstance(name, str) for name in listed):
         raise CannotRun(f"{argument}= takes a name or a list of names, not {given!r}")
-    return tuple(dict.fromkeys(names))
+    return tuple(dict.fromkeys(listed))
 
 
-def _require_inputs(inputs: object) -> None:
+def require_inputs(inputs: object, decorator: str, reserved: Collection[str]) -> None:
     if not isinstance(inputs, Mapping):
-        raise CannotRun('gate.masked takes its inputs as a dict, such as {"logprobs": PerToken(-2, 0)}')
+        raise CannotRun(f'{decorator} takes its inputs as a dict, such as {{"logprobs": PerToken(-2, 0)}}')
     for name, declared in inputs.items():
         if not isinstance(declared, PerToken | PerRow):
             raise CannotRun(f"the input {name!r} is {declared!r}. Write PerToken() or PerRow()")
-        if name in RESERVED:
+        if name in reserved:
             raise CannotRun(f"bystander supplies {name!r} itself. Take it out of the inputs, or rename yours")
+
+
+def require_rtol(rtol: float) -> None:
+    if not isinstance(rtol, Real) or math.isnan(rtol) or not 0 <= rtol < 1:
+        raise CannotRun(f"rtol= takes a number from 0 to below 1, such as 1e-5, not {rtol!r}")
 
 
 def _require_gradients(inputs: Mapping[str, Input], grad: Collection[str]) -> None:
@@ -74,7 +80,7 @@ def _groups(given: object) -> tuple[int, int] | None:
     )
 
 
-def _max_tokens(given: object, min_tokens: int) -> int:
+def max_tokens_of(given: object, min_tokens: int) -> int:
     if given is None:
         return max(DEFAULT_MAX_TOKENS, min_tokens + _LEAST_ROOM_TOKENS)
     if type(given) is not int or not max(min_tokens, 2) < given <= MOST_TOKENS:
@@ -103,11 +109,10 @@ def declaration_of(
     even_parts: bool,
 ) -> Declaration:
     """Without the function, it checks all that does not depend on it."""
-    _require_inputs(inputs)
+    require_inputs(inputs, "gate.masked", RESERVED)
     if type(min_tokens) is not int or min_tokens < 1:
         raise CannotRun(f"min_tokens= takes a whole number from 1 up, not {min_tokens!r}")
-    if not isinstance(rtol, Real) or math.isnan(rtol) or not 0 <= rtol < 1:
-        raise CannotRun(f"rtol= takes a number from 0 to below 1, such as 1e-5, not {rtol!r}")
+    require_rtol(rtol)
     if bitwise and not exact:
         raise CannotRun("bitwise=True allows no rounding, and exact=False allows some. Take one out")
     if layout not in LAYOUTS:
@@ -118,7 +123,9 @@ def declaration_of(
         )
     if any(isinstance(each, PerToken) and each.scored for each in inputs.values()):
         min_tokens = max(min_tokens, 2)  # One of the prompt, and one that is scored.
-    gradients = _names("grad", grad)
+    if function is not None and layout == "right" and is_of_rows_only(function, inputs):
+        layout, max_tokens = "packed", max_tokens or min_tokens + _TOKENS_FOR_MANY_ROWS
+    gradients = names("grad", grad)
     _require_gradients(inputs, gradients)
     takes_a_size = function is None or asks_for(function, "micro_batch_size")
     declaration = Declaration(
@@ -126,7 +133,7 @@ def declaration_of(
         output,
         gradients,
         min_tokens=min_tokens,
-        max_tokens=_max_tokens(max_tokens, min_tokens),
+        max_tokens=max_tokens_of(max_tokens, min_tokens),
         exact=exact,
         bitwise=bitwise,
         rtol=rtol,
@@ -138,4 +145,4 @@ def declaration_of(
         cuts_micro_batches=takes_a_size and "micro_batch_size" not in inputs,
     )
     _require_known_outputs(declaration)
-    return replace(declaration, laws=laws_of(declaration, _names("also", also), _names("skip", skip)))
+    return replace(declaration, laws=laws_of(declaration, names("also", also), names("skip", skip)))

@@ -1,6 +1,6 @@
 """Which of the masked laws a declaration gets."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from ...properties.masked.declaration import Declaration
 from ...properties.masked.kinds import SCALARS
@@ -59,17 +59,27 @@ def _objection(law: str, declaration: Declaration) -> str | None:
     return None
 
 
-def laws_of(declaration: Declaration, also: Collection[str], skip: Collection[str]) -> frozenset[str]:
+def chosen_laws(
+    known: Collection[str],
+    by_default: Collection[str],
+    also: Collection[str],
+    skip: Collection[str],
+    objection_to: Callable[[str], str | None],
+) -> frozenset[str]:
     for name in (*also, *skip):
-        if name not in AIMS:
-            advice = did_you_mean(name, AIMS, f"There are {', '.join(AIMS)}.")
+        if name not in known:
+            advice = did_you_mean(name, known, f"There are {', '.join(known)}.")
             raise CannotRun(f"also= and skip= know no law {name!r}. {advice}")
         if name in also and name in skip:
             raise CannotRun(f"{name} is in both also= and skip=. Take it out of one")
-    laws = [law for law in (*_by_default(declaration), *also) if law not in skip]
+    laws = [law for law in (*by_default, *also) if law not in skip]
     for law in laws:
-        if objection := _objection(law, declaration):
+        if objection := objection_to(law):
             raise CannotRun(f"{law} {objection}")
     if not laws:
         raise CannotRun("skip= leaves no law to check. Keep at least one")
     return frozenset(laws)
+
+
+def laws_of(declaration: Declaration, also: Collection[str], skip: Collection[str]) -> frozenset[str]:
+    return chosen_laws(AIMS, _by_default(declaration), also, skip, lambda law: _objection(law, declaration))

@@ -1,9 +1,10 @@
 """Which of a batch's values a gate's function is given, and whether that is enough to call it."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from ...properties.kit.inputs import Input
 from ...properties.masked.declaration import Declaration
 from ...properties.masked.offers import name_along, offers
 from ..core.errors import CannotRun
@@ -12,6 +13,7 @@ from .calling import require_parameters
 RESERVED = ("mask", "total", "device")
 """No input may have these names, and a parameter gets them even if it has a default."""
 
+_OF_TOKENS = ("mask", "lengths", "position_ids", "cu_seqlens", "seq_idx")
 # What each of the other parameters needs, by the end of its name.
 _NEEDS = {
     "cu_seqlens": 'layout="packed"',
@@ -26,6 +28,14 @@ def asks_for(function: Callable[..., Any], name: str) -> bool:
     """A parameter that has a default is left alone."""
     parameter = inspect.signature(function).parameters.get(name)
     return parameter is not None and parameter.default is parameter.empty
+
+
+def is_of_rows_only(function: Callable[..., Any], inputs: Mapping[str, Input]) -> bool:
+    """It is told nothing of tokens, as a function of rewards is. Like packed rows, it has no padding."""
+    parameters = inspect.signature(function).parameters.values()
+    others = [each for each in parameters if each.name not in inputs]
+    sees_tokens = any(each.kind is each.VAR_KEYWORD or each.name.endswith(_OF_TOKENS) for each in others)
+    return not sees_tokens and not any(each.per_token or each.pad is not None for each in inputs.values())
 
 
 def given_to(function: Callable[..., Any], declaration: Declaration) -> list[str]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -41,6 +41,14 @@ def _entry(entry: Any) -> Array | None:
     return arrays[0] if len(arrays) == 1 else end_to_end(arrays)
 
 
+class Leaves(NamedTuple):
+    """Of a result. The last two are as in an `Answer`."""
+
+    declared: dict[str, Any]
+    lists: dict[str, int]
+    left_out: list[str]
+
+
 class TensorFunction:
     def __init__(self, function: Callable[..., Any], declaration: Declaration, device: str) -> None:
         self.declaration = declaration
@@ -76,22 +84,28 @@ class TensorFunction:
                 self._call(batch, 0, lambda masks: watch)
         return watch.draws
 
+    def _inputs(self, batch: Batch) -> dict[str, torch.Tensor]:
+        declared = self.declaration.inputs
+        return {
+            name: _tensor(given, _dtype(declared[name], batch), self._device)
+            for name, given in batch.inputs.items()
+        }
+
     def _offered(self, name: str, batch: Batch) -> object:
         if name not in self._offers:
-            return {"total": batch.total, "device": self._device, "micro_batch_size": batch.micro_batch_size}[
-                name
-            ]
+            others = {
+                "total": batch.total,
+                "device": self._device,
+                "micro_batch_size": batch.micro_batch_size,
+            }
+            return others[name]
         value = self._offers[name](batch.frame)
         return value if isinstance(value, int) else torch.from_numpy(np.array(value)).to(self._device)
 
     def _call(
         self, batch: Batch, seed: int, watching: Callable[[list[torch.Tensor]], AbstractContextManager[Any]]
     ) -> Answer:
-        declared = self.declaration.inputs
-        inputs = {
-            name: _tensor(given, _dtype(declared[name], batch), self._device)
-            for name, given in batch.inputs.items()
-        }
+        inputs = self._inputs(batch)
         sources = {name: inputs[name].requires_grad_() for name in self.declaration.grad}
         offered = {name: self._offered(name, batch) for name in self._wanted}
         # The function gets copies, since a leaf could not be changed in place as a model's output can.
@@ -101,12 +115,11 @@ class TensorFunction:
         seed_generators(seed)
         watch = watching([value for value in offered.values() if isinstance(value, torch.Tensor)])
         with self._calls.to_the_target(), watch:
-            returned = self._function(**arguments, **offered)
+            found, lists, left_out = self._run(batch, arguments | offered, seed)
         if self.declaration.ranks and not torch.distributed.is_initialized():
             raise Misdeclared(
                 "destroyed its process group, which serves every call. Leave that out of the gate"
             )
-        found, lists, left_out = self._leaves(returned)
         outputs = {name: self._output(name, leaf) for name, leaf in found.items()}
         # Given weights, `backward` imports sympy, which takes longer than most laws.
         if sums := list(self._weighted_sums(batch, found)) if sources else []:
@@ -115,8 +128,7 @@ class TensorFunction:
         gradients = {name: value_of(each.grad) for name, each in sources.items() if each.grad is not None}
         return Answer(outputs, gradients, lists, left_out)
 
-    def _leaves(self, returned: object) -> tuple[dict[str, Any], dict[str, int], list[str]]:
-        """Those that are declared, the lengths of the lists that may be of rows, and the names of others."""
+    def _run(self, batch: Batch, arguments: dict[str, Any], seed: int) -> Leaves:
         kind_of, lists = self.declaration.kind_of, dict[str, int]()
 
         def is_whole(name: str, tree: Any) -> bool:
@@ -124,9 +136,9 @@ class TensorFunction:
                 lists[name] = len(tree)
             return name in lists and self.is_a_row_list.get(name, False)
 
-        found = dict(leaves(returned, "result", is_whole))
+        found = dict(leaves(self._function(**arguments), "result", is_whole))
         left_out = [name for name in found if not kind_of(name)]
-        return {name: leaf for name, leaf in found.items() if kind_of(name)}, lists, left_out
+        return Leaves({name: leaf for name, leaf in found.items() if kind_of(name)}, lists, left_out)
 
     def _holds_rows(self, name: str, leaf: Any) -> bool:
         return self.is_a_row_list.get(name, False) and isinstance(leaf, list | tuple)

@@ -4,7 +4,7 @@ from functools import partial
 
 import accelerated
 from bystander.harness import Gate
-from bystander.harness.gates.own import head_laws, masked
+from bystander.harness.gates.own import chunked, head_laws, masked
 from bystander.harness.gates.own.adapters import OurArena, OurPlanner
 from bystander.harness.gates.own.head_cases import NEIGHBOURHOODS, Call, calls, sandwich
 from bystander.harness.gates.own.streams import STREAM_OPTIONS, Streams
@@ -61,6 +61,18 @@ gate.masked(
 gate.preload(*masked.SLOW_IMPORTS, target="packed_model")
 gate.preload(*masked.SLOW_IMPORTS, target="training_step")
 gate.preload(*masked.SLOW_IMPORTS, target="logits_processor")
+
+gate.stream(
+    chunked.TOKENS_AND_LISTS, reorder=lambda states, order: states[order], max_tokens=40, name="arena_step"
+)(partial(chunked.step, accelerated))
+gate.stream(
+    chunked.TOKENS,
+    reorder=lambda text, order: text[order],
+    rewind=lambda text, count: text[:, :-count],
+    max_tokens=20,
+    name="generation",
+)(partial(chunked.boosts, accelerated))
+gate.preload(*masked.SLOW_IMPORTS, target="generation")
 
 # One token past the trusted size. With this case, the law shows as broken on every seed.
 _PAST_TRUST = Mix(

@@ -87,6 +87,11 @@ class Gap:
         left = self._sizes > allowed
         self._places, self._sizes, self._allowed = self._places[left], self._sizes[left], allowed[left]
 
+    def keep_the_first(self, ranks: np.ndarray) -> None:
+        """Only the elements whose index along the first dimension has the lowest rank."""
+        own = ranks[self._places // math.prod(self.shape[1:])]
+        self.allow(np.where(own == own.min(), 0.0, np.inf))
+
     def allow_for_change(self, side: int, moved: Any) -> None:
         """`moved` is the expected (0) or the actual (1) value again, after other rounding."""
         if (array := as_array(moved)) is not None and array.values.shape == self.shape:

@@ -208,7 +208,7 @@ def _neighbours(drawing: Drawing) -> Neighbours:
     )
 
 
-def _future(drawing: Drawing) -> Future:
+def later_tokens(drawing: Drawing) -> Future:
     """A row that has several tokens keeps some. To change only its last one shows the longest reach."""
     random = drawing.random
     before = [max(1, n - 1 if random.random() < 0.25 else random.randrange(n)) for n in drawing.lengths]
@@ -280,6 +280,7 @@ class Aim(NamedTuple):
     """Whether the change itself is to make the batch wider."""
     axes: Callable[[Declaration], Sequence[str]] = lambda declaration: declaration.axes
     """Those along which it can be made."""
+    equal_lengths: bool = False
 
 
 REFILL = Aim(Refill, _refill)
@@ -293,7 +294,7 @@ GAPS = Aim(Gaps, _gaps, first_row_tokens=2)
 COMPANY = Aim(Padding, _company, min_groups=2)
 CUTS = Aim(Cuts, _cuts, min_groups=2)
 NEIGHBOURS = Aim(Neighbours, _neighbours, min_groups=2)
-FUTURE = Aim(Future, _future, first_row_tokens=2, axes=lambda each: each.output_axes or each.axes)
+FUTURE = Aim(Future, later_tokens, first_row_tokens=2, axes=lambda each: each.output_axes or each.axes)
 CONTEXT = Aim(Redraw, _redraw, first_row_tokens=2, axes=lambda each: each.scored_axes or each.axes)
 MICRO_BATCH_SIZE = Aim(Parts, _micro_batches_perhaps_on_ranks, min_groups=2)
 DEAL = Aim(Deal, _deal, min_groups=2)

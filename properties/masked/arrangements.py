@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -101,12 +101,22 @@ class Watched(NamedTuple):
     before: Sequence[int] = ()
     """If given, only so many of each row's first tokens."""
 
+    def is_everything_in(self, lengths: Sequence[int]) -> bool:
+        has_every_row = len(set(self.rows)) in (0, len(lengths))
+        return has_every_row and all(n >= length for n, length in zip(self.before, lengths, strict=False))
+
 
 class Redrawn(NamedTuple):
     """Other values for some active places: for those that are not watched, or for the context."""
 
     seed: int
     in_the_context: bool = False
+
+
+class Script(Protocol):
+    """How a stream's batch is fed."""
+
+    def chunk_of_each_place(self, width: int) -> np.ndarray: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,13 +137,13 @@ class Arrangement:
     """If each part goes to a rank, how their scalars give the whole."""
     compared_ranks: int = 1
     """Where each rank must have the same scalars, they are read back as so many."""
+    script: Script | None = None
 
     def is_laid_out_as(self, other: "Arrangement") -> bool:
         pairs = zip(self.parts, other.parts, strict=False)
         same = (np.array_equal(a, b) for one, two in pairs for a, b in zip(one, two, strict=True))
-        return (len(self.parts), self.micro_batch_size) == (len(other.parts), other.micro_batch_size) and all(
-            same
-        )
+        are_cut_alike = (self.micro_batch_size, self.script) == (other.micro_batch_size, other.script)
+        return are_cut_alike and len(self.parts) == len(other.parts) and all(same)
 
     @property
     def has_uneven_parts(self) -> bool:

@@ -138,6 +138,7 @@ class Batches:
                 arrangement.micro_batch_size or len(frame.grid.rows),
                 self._precision,
                 _Weights(frame, arrangement.watched, self._weights, scalars_share),
+                arrangement.script,
             )
             for frame in frames
         ]

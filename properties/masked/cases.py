@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
@@ -102,6 +102,7 @@ class Rows:
 class Padding:
     padding: int = 0
     """How much wider than its longest row the batch is."""
+    is_for_diff: ClassVar[bool] = False
 
 
 @dataclass(frozen=True)
@@ -190,7 +191,7 @@ class WildRefill(MaskedPlaces):
 
 @dataclass(frozen=True)
 class AnyBatch(WildRefill, Parts):
-    """What `diff` gives to two subjects."""
+    is_for_diff = True
 
 
 def _span(lengths: list[int]) -> str:
@@ -220,7 +221,7 @@ class Case(Generic[Change]):
         for axis, others in self.rows.other_lengths.items():
             head += f"; {_span(others)} along {axis}"
         head += f", in groups of {self.rows.group_size}" if self.rows.group_size > 1 else ""
-        return [head, *self._whole_batch()] if isinstance(self.change, AnyBatch) else [head]
+        return [head, *self._whole_batch()] if self.change.is_for_diff else [head]
 
     def _whole_batch(self) -> list[str]:
         """A difference between two subjects comes with no table of its batch."""
@@ -229,11 +230,11 @@ class Case(Generic[Change]):
             for row, own in enumerate(self.rows.values)
             if isinstance(own, dict)
         ]
-        assert isinstance(self.change, AnyBatch)
         hidden = ("lengths", "rows", "filler", "digits", "wild")
         lines += [f"{name} = {value}" for name, value in self.to_json().items() if name not in hidden]
         return lines + [
-            f"{name} holds {numbers} under the mask" for name, numbers in self.change.wild.items()
+            f"{name} holds {numbers} under the mask"
+            for name, numbers in getattr(self.change, "wild", {}).items()
         ]
 
     def to_json(self) -> dict[str, Any]:

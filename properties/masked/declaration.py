@@ -36,6 +36,8 @@ class Declaration:
     even_parts: bool = False
     cuts_micro_batches: bool = False
     """Whether the function takes `micro_batch_size`."""
+    carries_state: bool = False
+    """Whether it is a stream, which is fed in chunks."""
 
     @property
     def packed(self) -> bool:

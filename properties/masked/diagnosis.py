@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from hypothesis.errors import UnsatisfiedAssumption
 
@@ -114,6 +115,11 @@ def require_declared_outputs(trial: Trial, runs: Sequence[Run], outputs: Iterabl
             is_sound = not finer_kind_fits and any(_fits(kind, own) or not own for own in groups)
         if not is_sound:
             shape, batch = samples[0]
+            if declaration.carries_state:
+                raise Misdeclared(
+                    f"returned the shape {list(shape)} as its {output} for a chunk of "
+                    f"{list(batch.grid.shape)}. Return outputs for each token of the chunk, as [B, t, ...]"
+                )
             raise Misdeclared(
                 f"returned the shape {list(shape)} as its {output} for {described(batch)}, but "
                 f"output={as_declared(kind)} means {declaration.meaning_of(kind)}. "
@@ -141,17 +147,26 @@ def require_named_outputs(trial: Trial, runs: Sequence[Run]) -> None:
         trace.mark(f"not compared: {names}, which output= leaves out")
 
 
-def unsteady_outputs(trial: Trial, first: Run) -> set[str]:
-    """Those whose last bits change from one run to the next. It is an error if more than that does."""
+class Unsteady(NamedTuple):
+    """The outputs that change from one run to the next."""
+
+    in_their_last_bits: set[str]
+    by_more: set[str]
+    """That is an error, except in a stream. There it is state that outlives a stream."""
+
+
+def unsteady_outputs(trial: Trial, first: Run) -> Unsteady:
     again, exactly = trial.run_again(first.arrangement), Tolerance(0.0, exact=True)
     outputs = again.outputs if again else {}
-    for name in dict.fromkeys([*first.outputs, *outputs]):
-        if not repeats(first.outputs.get(name), outputs.get(name), trial.declaration.rtol):
-            raise Misdeclared(
-                f"gave different results for the same batch, as its {name}, so no two batches can be "
-                "compared. Build its state afresh in each call, and seed any generator of its own"
-            )
-    return {name for name, value in outputs.items() if difference(first.outputs[name], value, exactly)}
+    names = dict.fromkeys([*first.outputs, *outputs])
+    changing = [n for n in names if not repeats(first.outputs.get(n), outputs.get(n), trial.declaration.rtol)]
+    if changing and not trial.declaration.carries_state:
+        raise Misdeclared(
+            f"gave different results for the same batch, as its {changing[0]}, so no two batches can be "
+            "compared. Build its state afresh in each call, and seed any generator of its own"
+        )
+    differing = {name for name in names if difference(first.outputs.get(name), outputs.get(name), exactly)}
+    return Unsteady(differing - set(changing), set(changing))
 
 
 def _draws_by_position(trial: Trial, runs: Sequence[Run]) -> bool:

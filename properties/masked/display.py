@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -95,17 +96,21 @@ def _advice_on_a_value(trial: Trial, done: Run, focus: Focus, gap: Gap) -> tuple
 def wrong_value(trial: Trial, runs: Sequence[Run], output: str, gap: Gap, exact: bool) -> Finding:
     if len(runs) == 1:
         return _stray_gradient(trial, runs[0], output, gap)
+    way = gap.way
+    if trial.declaration.carries_state:  # All after the first token that differs follows from it.
+        gap = copy(gap)
+        gap.keep_the_first(places_of("token", runs[0].frames, runs[0].arrangement).tokens)
     (expected, actual), (plain, other) = gap.values, (done.arrangement for done in runs)
     focus, where = _locate(trial, runs[0], output, gap.place)
     digits = digits_that_differ(expected, actual)
     detail = side_by_side(trial.declaration, runs, focus._replace(digits=digits))
-    if exact and gap.marginal and not trial.declaration.bitwise:
+    if exact and gap.marginal and not (trial.declaration.bitwise or trial.declaration.carries_state):
         detail += ("The gap is tiny. If rounding may depend on masked values here, declare exact=False.",)
     detail += _advice_on_a_value(trial, runs[1], focus, gap)
     is_combined = trial.declaration.kind_of(output) in SCALARS and other.parts[1:]
     summed = {"same": "", "mean": ", averaged"}.get(other.ranks or "", ", added up") if is_combined else ""
     return Finding(
-        gap.way,
+        way,
         f"the {output} differs{where}",
         f"{number_text(expected, digits)} ({plain.title})",
         f"{number_text(actual, digits)} ({other.title}{summed})",
@@ -156,7 +161,7 @@ def exception(trial: Trial, runs: Sequence[Run], failed: Run, finding: Finding) 
     """Adds the batches to the finding of an exception, or of a failed check in the gate."""
     answered = [done for done in runs if not done.raised]
     detail = (*side_by_side(trial.declaration, runs if answered else [failed], Focus()), *finding.detail)
-    detail += _advice_on_parts(trial, failed) if finding.way.gives_no_answer else ()
+    detail += _advice_on_parts(trial, failed)
     if finding.way is not Way.EXCEPTION:
         return replace(finding, detail=detail)
     passing = answered[0].arrangement.title if answered else _unpadded(trial)

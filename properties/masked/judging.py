@@ -15,6 +15,7 @@ from . import diagnosis, display
 from .arrangements import NOTHING, Arrangement
 from .cases import Rows
 from .declaration import gradient_name
+from .diagnosis import Unsteady
 from .protocol import MaskedSubject, RowList
 from .refusals import judge_exception, judge_nan
 from .running import Run, Trial, whole_gradient
@@ -114,7 +115,7 @@ class _Comparison:
             for name, pair in self._pairs.items()
             if name not in settled and (found := difference(*pair, self._tolerance))
         }
-        unsteady = diagnosis.unsteady_outputs(trial, runs[0]) if differences else set[str]()
+        unsteady = diagnosis.unsteady_outputs(trial, runs[0]) if differences else Unsteady(set(), set())
         findings = self._wrong_values({n: d for n, d in differences.items() if isinstance(d, Gap)}, unsteady)
         findings += self._wrong_forms({n: d for n, d in differences.items() if isinstance(d, Unlike)})
         for name in runs[0].outputs:
@@ -136,11 +137,13 @@ class _Comparison:
                 findings[name] = display.misshapen(self._trial, self._runs, done, name)
         return list(findings.values())
 
-    def _wrong_values(self, gaps: dict[str, Gap], unsteady: set[str]) -> list[Finding]:
-        may_round, hasty = gaps, trace.brief.hasty
+    def _wrong_values(self, gaps: dict[str, Gap], unsteady: Unsteady) -> list[Finding]:
+        # An output that moves by itself would pass for rounding that explains any gap.
+        may_round = {name: gap for name, gap in gaps.items() if name not in unsteady.by_more}
+        hasty = trace.brief.hasty
         if self._tolerance.exact:
             # Atomic sums move the last bits of one and the same batch.
-            names = () if self._trial.declaration.bitwise else gaps.keys() & unsteady
+            names = () if self._trial.declaration.bitwise else gaps.keys() & unsteady.in_their_last_bits
             may_round = {name: Gap(*self._pairs[name], Tolerance(self._tolerance.rtol)) for name in names}
         left = beyond_rounding(may_round, self._with_other_rounding, _HASTY_ROUNDS if hasty else ROUNDS)
         trace.mark("a gap that rounding explains", len(left) < len(may_round))
@@ -218,15 +221,20 @@ def _judge(
     return trial
 
 
-def expect_same(subject: MaskedSubject, rows: Rows, plain: Arrangement, other: Arrangement) -> None:
-    """Sums in another order round in another way, so only batches with one and the same mask are exact."""
+def expect_same(
+    subject: MaskedSubject, rows: Rows, plain: Arrangement, other: Arrangement, *, exact: bool = False
+) -> None:
+    """Sums in another order round in another way, so unless told, only batches with one mask are exact."""
     declaration, same_mask = subject.declaration, plain.is_laid_out_as(other)
     if same_mask and not other.refill and not other.redrawn:
         trace.hollow = "the case lays its rows out in only one way"
         return
     # Sound code may round a row's values by its neighbours', as a difference of running sums does.
     is_masked = not other.redrawn or other.redrawn.in_the_context
-    exact = declaration.bitwise or (same_mask and is_masked and declaration.exact)
+    if not is_masked and other.watched.is_everything_in(rows.lengths):
+        trace.hollow = "the case gives no token another value"
+        return
+    exact = exact or declaration.bitwise or (same_mask and is_masked and declaration.exact)
     done = _judge(subject, rows, (plain, other), _both_sides, exact).run(plain)
     if not done.raised and not any(
         isinstance(each, Array) and each.values.size for each in done.outputs.values()

@@ -58,7 +58,7 @@ _EXAMPLE = Declaration({"x": PerToken()}, laws=frozenset(ALWAYS))
 
 def _law(name: str, sentence: str, aim: Aim) -> Callable[[Check[Case[Any]]], Check[Case[Any]]]:
     AIMS[name] = aim
-    reader = CaseReader(aim.change_type)
+    reader = CaseReader(aim)
     return law(f"masked.{name}", sentence, reader, lambda _: strategies.cases(_EXAMPLE, aim), kernel=True)
 
 
@@ -214,7 +214,7 @@ def idle_part_inert(subject: MaskedSubject, case: Case[IdlePart]) -> None:
     grid, change = _grid(case), case.change
     parts = cut(grid, change.cuts)
     if size := change.micro_batch_size:
-        plain = _in_micro_batches(_plain(grid), size)
+        plain = _in_micro_batches(Arrangement("", [grid], watched=_NO_METRICS), size)
         idle = replace(plain, parts=[with_idle_rows(grid, [change.idle_part * size], size)])
     elif change.on_ranks:
         plain, idle = _on_ranks(subject, parts, with_an_idle_part(parts, change.idle_part))

@@ -157,6 +157,8 @@ def _shown_outputs(declaration: Declaration, runs: Sequence[Run], focus: Focus) 
     answered = [(done.batches[0], done.answers[0]) for done in runs if done.answers]
     names = list(dict.fromkeys(name for pair in answered for name in _everything(declaration, *pair)))
     first = sorted(names, key=lambda name: name != focus.output)[:_MAX_OUTPUTS]
+    if any(len(name) > _MAX_LABEL_LENGTH for name in first):  # Two that are clipped may look alike.
+        return first[:1]
     return [name for name in names if name in first]
 
 
@@ -202,6 +204,10 @@ def _columns(
             batch = done.batches[index]
             window = _Window(batch.frame, focus, declaration.kind_of(focus.output), zoom)
             column = _structure(declaration, batch.frame, window)
+            if batch.script:
+                column["chunk"] = window.flags(
+                    "token", batch.script.chunk_of_each_place(batch.grid.shape[1])
+                )[:1]
             for name, given in list(batch.inputs.items())[:_MAX_INPUTS]:
                 column[f"input {name}"] = window.input(declaration.kinds[name], given)
             for answer in done.answers[index : index + 1]:

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, Protocol
 import numpy as np
 
 from ..kit.outputs import Array, Outputs
-from .arrangements import Grid
+from .arrangements import Grid, Script
 from .declaration import Declaration
 from .frames import Frame
 
@@ -46,6 +46,7 @@ class Batch(NamedTuple):
     precision: Precision
     """Of the inputs that were declared as `float`."""
     weigh: Weights
+    script: Script | None = None
 
     @property
     def grid(self) -> Grid:

@@ -9,7 +9,7 @@ from .. import plain
 from ..kit.inputs import Input, largest_value
 from ..kit.sizes import MOST_TOKENS
 from ..law import require
-from .aims import MAX_REDRAW
+from .aims import MAX_REDRAW, Aim
 from .cases import Case, Deal, Future, IdlePart, Neighbours, Padding, Rows, Values
 from .declaration import MAX_RANKS, Declaration
 
@@ -181,20 +181,22 @@ def _require_declared(declaration: Declaration, rows: Rows, refill: Values, wild
 class CaseReader:
     """For one law, which takes one type of change."""
 
-    change_type: type[Padding]
+    aim: Aim
     declaration: Declaration | None = None
 
     def from_json(self, data: Any) -> Case[Any]:
+        own = [each.name for each in fields(self.aim.change_type)]
+        optional = dict.fromkeys([*_OPTIONAL, *own])
         require(
-            isinstance(data, dict) and set(_REQUIRED) <= set(data) <= {*_REQUIRED, *_OPTIONAL},
-            f"it must have {', '.join(_REQUIRED)}, and may have {', '.join(_OPTIONAL)}",
+            isinstance(data, dict) and set(_REQUIRED) <= set(data) <= {*_REQUIRED, *optional},
+            f"it must have {', '.join(_REQUIRED)}, and may have {', '.join(optional)}",
         )
         rows = _rows(data)
+        require(not self.aim.equal_lengths or len(set(rows.lengths)) == 1, "the rows must be equally long")
         _require_a_valid_layout(data, rows.lengths)
         fillers = {name: _values(data.get(name, {})) for name in ("refill", "wild")}
-        own = {each.name for each in fields(self.change_type)}
         read: dict[str, Any] = data | fillers
-        change = self.change_type(**{name: value for name, value in read.items() if name in own})
+        change = self.aim.change_type(**{name: value for name, value in read.items() if name in own})
         _require_valid_parts(change, rows)
         if self.declaration:
             _require_a_declared_arrangement(self.declaration, rows, change)

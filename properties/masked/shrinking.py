@@ -1,7 +1,7 @@
 """Cuts a failing case down: to few, short rows of round numbers, and the least change."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any
 
@@ -130,14 +130,19 @@ def _less(value: Any) -> Iterator[Any]:
 
 
 def _smaller_changes(case: Case[Padding]) -> Iterator[Case[Any]]:
-    for name, value in vars(case.change).items():
-        if name in ("left", "gaps"):
+    for each in fields(case.change):
+        name, value = each.name, getattr(case.change, each.name)
+        if isinstance(value, bool):
+            options = [False] if value and name != "on_ranks" else []
+        elif "least" in each.metadata:
+            options = [*_less(value), *_each_lower(value, each.metadata["least"])]
+        elif name in ("left", "gaps"):
             options = [[]] if value else []
             for row, own in enumerate(value):
                 options += ([*value[:row], less, *value[row + 1 :]] for less in _less(own))
         elif name == "before":
             options = list(_each_lower(value, 1))
-        elif name in ("order", "redraw", "on_ranks"):
+        elif name in ("order", "redraw"):
             options = []
         else:
             options = list(_less(value))

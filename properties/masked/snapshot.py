@@ -8,7 +8,7 @@ from ..kit.outputs import Array, exact_text
 from ..trace import trace
 from . import diagnosis
 from .arrangements import Arrangement, cut, with_masked_places
-from .cases import AnyBatch, Case
+from .cases import AnyBatch, Case, Rows
 from .judging import trial_in_a_precision_that_it_takes
 from .kinds import SCALARS
 from .protocol import MaskedSubject
@@ -27,13 +27,17 @@ def snapshot(subject: MaskedSubject, case: Case[AnyBatch]) -> Iterator[tuple[str
         ranks=declaration.ranks if change.on_ranks else None,
         compared_ranks=len(parts),
     )
-    trial = trial_in_a_precision_that_it_takes(subject, case.rows, [side])
+    return outputs_as_text(subject, case.rows, side)
+
+
+def outputs_as_text(subject: MaskedSubject, rows: Rows, side: Arrangement) -> Iterator[tuple[str, str]]:
+    trial = trial_in_a_precision_that_it_takes(subject, rows, [side])
     done = trial.run(side)
     if done.raised:
         trace.not_compared(f"the batch raised {done.raised.name}")
         yield "how the call ends", done.raised.name
         return
-    trace.sizes = {"tokens": grid.shape[1], "rows": grid.shape[0]}
+    trace.sizes = {"tokens": side.parts[0].shape[1], "rows": sum(len(grid.rows) for grid in side.parts)}
     results = [value for name, value in done.outputs.items() if name in done.answers[0].outputs]
     if results and all(isinstance(each, Array) and np.isnan(each.values).all() for each in results):
         trace.not_compared("the results were all NaN")
@@ -43,15 +47,13 @@ def snapshot(subject: MaskedSubject, case: Case[AnyBatch]) -> Iterator[tuple[str
         diagnosis.require_declared_outputs(trial, [done], done.misshapen)
     yield from done.misshapen.items()
     for name, value in done.outputs.items():
-        kind = declaration.kind_of(name)
+        kind = subject.declaration.kind_of(name)
         if kind in SCALARS or not isinstance(value, Array):
             yield name, exact_text(value)
         elif value.pieces:
             yield name, f"{list(value.pieces)} of {exact_text(value)}"
         else:
-            rows = places_of(kind, done.frames, side).rows
-            by_row = (
-                value.values if kind == "row" else np.split(value.values, np.flatnonzero(np.diff(rows)) + 1)
-            )
+            starts = np.flatnonzero(np.diff(places_of(kind, done.frames, side).rows)) + 1
+            by_row = value.values if kind == "row" else np.split(value.values, starts)
             for row, own in enumerate(by_row):
                 yield f"{name}, row {row}", exact_text(Array(np.asarray(own), value.dtype))

@@ -75,6 +75,7 @@ def _case(
     """`size` is that of a group."""
     most_rows = _MAX_BATCH_NUMBERS // (max(lengths) * declaration.numbers_per_token)
     lengths = _in_groups(declaration, aim, random, lengths[: max(2, most_rows)], size)
+    lengths = [lengths[0]] * len(lengths) if aim.equal_lengths else lengths
     random.shuffle(lengths)
     # Rows with one seed begin alike, as the answers to one prompt do.
     seeds: list[Values | int] = [random.getrandbits(1 if random.random() < 0.125 else 30) for _ in lengths]
@@ -130,14 +131,15 @@ def large_cases(
             an_edge_below = random.choice([size for size in edges if size < width] or [shortest])
             found[name] = (4 * width, case(width, [*shorter_than(width, 1), *beside, an_edge_below]))
     # A fault of rounding may need one pair of length and width in a hundred, so these hold many pairs.
-    # Packed rows have no width, and so many tokens would use up the time of a model's long rows.
-    lows = () if declaration.packed else (35, 65, 65, 65)
+    # Without padding there are no such pairs, and these would use up the time of a model's long rows.
+    is_padded = not declaration.packed and not aim.equal_lengths
+    lows = (35, 65, 65, 65) if is_padded else ()
     for index, width in enumerate((shortest + 3, *(random.randint(low, 2 * low) for low in lows))):
         if shortest < width <= widest:
             count = random.randint(*_MANY_ROWS)
             found[f"many rows, {index}"] = (count * width // 2, case(width, shorter_than(width, count - 1)))
     # A quarter of these widths have no such pair at all.
-    for width in random.sample(range(65, 200), 0 if declaration.packed else _MORE_WIDTHS):
+    for width in random.sample(range(65, 200), _MORE_WIDTHS if is_padded else 0):
         if shortest < width <= widest:
             found[f"many lengths, {width}"] = (12 * width, case(width, shorter_than(width, 23)))
     return {name: case for name, (_, case) in sorted(found.items(), key=lambda item: item[1][0])}

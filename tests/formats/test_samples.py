@@ -93,6 +93,13 @@ def test_planner_state_dict_with_repeats():
     assert planner.lower_bound([Request(torch.arange(32), hidden_states=True)]).required_bytes == 90_000
 
 
+@pytest.mark.parametrize(
+    ("case", "gate"), [("masked-arranged", "masked/gates/arranged.py"), ("stream", "stream/gates/streams.py")]
+)
+def test_a_case_of_a_real_batch_and_of_a_stream(bystander, case, gate):
+    bystander("replay", HERE / f"case-{case}-1.json", "--gate", HERE.parent / gate, expect=1)
+
+
 def test_a_seeded_case_a_history_that_is_played_apart_and_a_known_output(bystander):
     gate = ("--gate", HERE / "sized_gate.py")
     output = bystander("replay", HERE / "case-masked-seeded-1.json", *gate, expect=1)

@@ -38,7 +38,7 @@ def test_every_patch_applies_and_compiles(tmp_path):
 def test_every_law_has_a_fault():
     """The masked and pool laws have theirs in `tests/masked` and `tests/pool`, in small subjects."""
     own = {declared.law for declared in list_laws("builtin", (), Selection())}
-    general = {law.id for law in LAWS.values() if law.part in ("masked", "pool")}
+    general = {law.id for law in LAWS.values() if law.part in ("masked", "pool", "stream")}
     assert {fault.law for fault in FAULTS.values()} - general == (own | set(LAWS)) - general
 
 

@@ -1,5 +1,7 @@
 """Layouts, named and ragged outputs, axes, context, groups, micro-batches and ranks."""
 
+import json
+
 import pytest
 
 from bystander.harness import CannotRun
@@ -46,6 +48,8 @@ def test_which_laws_are_on():
     }
     assert laws(**everything, ranks="sum")[4:] == ["context-unscored", "micro-batch-size-free", "ranks-agree"]
     assert "micro-batch-size-free" not in laws(function=lambda x, mask, micro_batch_size=2: x)
+    of_rows = {"function": lambda x, group_size: x, "inputs": {"x": PerRow()}, "output": "row", "groups": 2}
+    assert laws(**of_rows) == ["row-order-free", "row-alone", "neighbours-inert"]
 
 
 @pytest.mark.parametrize(
@@ -105,6 +109,16 @@ def test_a_parameter_that_is_left_to_its_default_is_listed(write_gate, bystander
 def loss(x, mask, micro_batch_size=2): return x[mask].sum()"""
     output = bystander("check", *write_gate(gate), "--law", "*.values-inert", expect=0)
     assert "not compared: other values of micro_batch_size, since it has a default" in output
+
+
+def test_a_saved_case_that_varies_nothing_does_not_hold(write_gate, bystander, here):
+    options = write_gate(
+        'gate.masked({"x": PerToken()}, output="token", layout="packed", name="f")(lambda x: x)'
+    )
+    case = {"lengths": [1, 1], "rows": [1, 2], "filler": {"x": [1]}, "kept": [0, 1]}
+    saved = {"format": 1, "law": "masked.neighbours-inert", "target": "f", "case": case}
+    (here / "case.json").write_text(json.dumps(saved))
+    assert "gives no token another value" in bystander("replay", "case.json", *options[:2], expect=2)
 
 
 def test_outputs_that_are_left_out_are_listed(write_gate, bystander):

@@ -336,7 +336,7 @@ def test_every_drawn_case_is_read_back_as_it_was(name):
     declaration = replace(DECLARATIONS[name], max_tokens=min(DECLARATIONS[name].max_tokens, 40))
     wanted = {"ranks-agree": declaration.ranks, "micro-batch-size-free": declaration.cuts_micro_batches}
     for aim in [aims.ANY_BATCH, *(aim for law, aim in laws.AIMS.items() if wanted.get(law, True))]:
-        reader = CaseReader(aim.change_type, declaration)
+        reader = CaseReader(aim, declaration)
         large = strategies.large_cases(declaration, aim, Random(0), None).values()
         for case in [*small_cases(declaration, aim, 20), *large]:
             assert reader.from_json(json.loads(json.dumps(case.to_json()))).to_json() == case.to_json()

@@ -26,9 +26,9 @@ _LOG_WIDTH = 240
 
 
 def _console(*, stderr: bool = False) -> Console:
-    stream = sys.stderr if stderr else sys.stdout
+    file = sys.stderr if stderr else sys.stdout
     return Console(
-        file=stream, highlight=False, markup=False, emoji=False, width=None if stream.isatty() else _LOG_WIDTH
+        file=file, highlight=False, markup=False, emoji=False, width=None if file.isatty() else _LOG_WIDTH
     )
 
 

@@ -1,0 +1,150 @@
+"""Feeds a batch to a gate's function chunk by chunk, as its script says, and joins the outputs."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ...properties.kit.finding import Misdeclared
+from ...properties.kit.outputs import leaves
+from ...properties.masked.declaration import Declaration
+from ...properties.masked.protocol import Batch
+from ...properties.stream.scripts import Draft, Script
+from ...properties.trace import trace
+from ..core.engine.inside.open_target import seed_generators
+from .masked_tensors import Leaves, TensorFunction
+
+OFFERED = ("state", "mask", "position_ids", "device")
+
+StateChange = Callable[[Any, Any], Any]
+Tensors = dict[str, torch.Tensor]
+
+
+class _Stream:
+    """One, from its first chunk on."""
+
+    def __init__(self, function: Callable[..., Any], mask: torch.Tensor, device: str) -> None:
+        self._function, self._device = function, device
+        self._wanted = [name for name in OFFERED if name in inspect.signature(function).parameters]
+        self._mask = mask
+        """Of the first chunk and more. All padding lies there."""
+        self.state: Any = None
+        self.tokens = 0
+
+    def feed(self, inputs: Tensors, size: int) -> dict[str, Any]:
+        trace.at_step(0)  # Each call has the whole time limit.
+        self.tokens += size
+        mask = torch.nn.functional.pad(self._mask, (0, self.tokens - self._mask.shape[1]), value=True)
+        position_ids = (mask.cumsum(1) - 1).clamp(min=0)[:, -size:].contiguous()
+        offered = {"state": self.state, "mask": mask, "position_ids": position_ids, "device": self._device}
+        copies = {name: each.clone(memory_format=torch.contiguous_format) for name, each in inputs.items()}
+        returned = self._function(**copies, **{name: offered[name] for name in self._wanted})
+        if not isinstance(returned, tuple | list) or len(returned) != 2 or returned[1] is None:
+            raise Misdeclared("returned no state. Return the chunk's outputs and the next state, as a pair")
+        outputs, self.state = returned
+        # The function may write its next chunk's outputs into the same memory.
+        found = leaves(outputs, "result")
+        return {
+            name: torch.as_tensor(each).clone() if hasattr(each, "shape") else each for name, each in found
+        }
+
+    def change_state(self, name: str, change: StateChange | None, argument: object) -> None:
+        assert change is not None
+        self.state = change(self.state, argument)
+        if self.state is None:
+            raise Misdeclared(
+                f"has a {name}= that returned None. Return the state, even if it changed in place"
+            )
+
+
+def _fits(output: Any, rows: int, size: int) -> bool:
+    return isinstance(output, torch.Tensor) and output.shape[:2] == (rows, size)
+
+
+def _joined(outputs: list[Any], rows: int, sizes: list[int]) -> Any:
+    """Or that of a chunk which it does not fit, so that the whole has the wrong shape."""
+    for output, size in zip(outputs, sizes, strict=True):
+        if not _fits(output, rows, size) or output.shape[2:] != outputs[0].shape[2:]:
+            return output[:, :0] if _fits(output, rows, sum(sizes)) else output
+    return torch.cat(outputs, dim=1)
+
+
+class StreamFunction(TensorFunction):
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        declaration: Declaration,
+        device: str,
+        reorder: StateChange | None,
+        rewind: StateChange | None,
+    ) -> None:
+        super().__init__(function, declaration, device)
+        self._reorder, self._rewind = reorder, rewind
+        self._wanted, self._defaults = ["mask"], []
+
+    def _chunk(self, inputs: Tensors, start: int, size: int) -> Tensors:
+        declared = self.declaration.inputs
+        return {
+            n: each[:, start : start + size] if declared[n].per_token else each for n, each in inputs.items()
+        }
+
+    def _run(self, batch: Batch, arguments: dict[str, Any], seed: int) -> Leaves:
+        mask, script = arguments.pop("mask"), batch.script
+        if isinstance(script, Script) and script.earlier:
+            earlier = script.earlier._replace(precision=batch.precision)
+            self._run(earlier, {**self._inputs(earlier), "mask": self._offered("mask", earlier)}, seed)
+            seed_generators(seed)
+        stream, (rows, width) = _Stream(self._function, mask, self._device), mask.shape
+        sizes = script.sizes(width) if isinstance(script, Script) else [width]
+        chunks = self._feed(stream, batch, arguments, sizes)
+        names = dict.fromkeys(name for chunk in chunks for name in chunk)
+        joined = {name: _joined([chunk.get(name) for chunk in chunks], rows, sizes) for name in names}
+        return Leaves({name: each for name, each in joined.items() if each is not None}, {}, [])
+
+    def _feed(self, stream: _Stream, batch: Batch, inputs: Tensors, sizes: list[int]) -> list[dict[str, Any]]:
+        """The outputs of each chunk."""
+        script, chunks = batch.script, list[dict[str, Any]]()
+        reorder, draft = (script.reorder, script.draft) if isinstance(script, Script) else (None, None)
+        order = torch.tensor(reorder.order if reorder else [], dtype=torch.int64, device=self._device)
+        for number, size in enumerate(sizes):
+            chunk = self._chunk(inputs, stream.tokens, size)
+            if reorder:
+                # An input of the whole row goes with the row that it follows, for good.
+                is_early, declared = number <= reorder.after, self.declaration.inputs
+                follows = {
+                    n for n in chunk if (reorder.from_the_start if is_early else not declared[n].per_token)
+                }
+                chunk = {name: each[order] if name in follows else each for name, each in chunk.items()}
+            if draft and number == draft.after:
+                chunks.append(self._feed_with_a_draft(stream, chunk, size, draft, batch))
+            else:
+                chunks.append(stream.feed(chunk, size))
+            if reorder and number == reorder.after and not reorder.from_the_start:
+                stream.change_state("reorder", self._reorder, order.clone())
+                chunks = [
+                    {n: each[order] if _fits(each, len(order), size) else each for n, each in own.items()}
+                    for own, size in zip(chunks, sizes, strict=False)
+                ]
+        return chunks
+
+    def _feed_with_a_draft(
+        self, stream: _Stream, chunk: Tensors, size: int, draft: Draft, batch: Batch
+    ) -> dict[str, Any]:
+        """The outputs of the chunk itself."""
+        assert isinstance(draft.batch.script, Script)
+        rows, count = draft.batch.grid.shape
+        drafted = self._inputs(draft.batch._replace(precision=batch.precision))
+        both = {
+            name: torch.cat([each, drafted[name]], dim=1) if self.declaration.inputs[name].per_token else each
+            for name, each in chunk.items()
+        }
+        first, *later = draft.batch.script.sizes(count)
+        sizes = [size + first, *later] if draft.joined else [size, first, *later]
+        start = stream.tokens
+        outputs, *_ = [stream.feed(self._chunk(both, stream.tokens - start, each), each) for each in sizes]
+        stream.change_state("rewind", self._rewind, count)
+        stream.tokens -= count
+        return {
+            name: each[:, :size] if _fits(each, rows, sizes[0]) else each for name, each in outputs.items()
+        }
