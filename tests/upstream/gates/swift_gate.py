@@ -1,7 +1,5 @@
 """ms-swift turns one packed row back into padded ones."""
 
-import torch
-
 from bystander.harness import Gate, stand_ins
 from bystander.properties import PerToken
 
@@ -11,8 +9,7 @@ with stand_ins("transformers", "peft", "accelerate", "swift.utils", lazy=["swift
 gate = Gate()
 
 
-@gate.masked({"x": PerToken()}, output="row", also="row-alone", skip="idle-row-inert")
-def row_sums(x, mask):
-    positions = torch.cat([torch.arange(length) for length in mask.sum(1)])[None]
-    padded = revert_padding_free({"logits": x[mask][None, :, None]}, {"position_ids": positions}, "right")
+@gate.masked({"x": PerToken()}, output="row", layout="packed")
+def row_sums(x, position_ids):
+    padded = revert_padding_free({"logits": x[None, :, None]}, {"position_ids": position_ids[None]}, "right")
     return padded["logits"].sum((1, 2))
