@@ -225,10 +225,13 @@ def test_every_law_keeps_groups_whole(law, sides_of):
                 assert offers(declaration)["group_ids"](batch.frame).tolist() == parts.group_ids(layout, size)
 
 
+def in_micro_batches(batches, size):
+    return [part for batch in batches for part in parts.micro_batches(batch, size or len(batch))]
+
+
 def parts_of(side):
-    """Whether the harness cuts them or the function does."""
-    layouts = [as_layout(grid) for grid in side.parts]
-    return parts.micro_batches(layouts[0], side.micro_batch_size) if side.micro_batch_size else layouts
+    """Whether the harness cuts them, the function does, or both do."""
+    return in_micro_batches(map(as_layout, side.parts), side.micro_batch_size)
 
 
 @pytest.mark.parametrize("even", [False, True])
@@ -238,11 +241,14 @@ def test_parts_agree_with_the_oracle_and_are_even_when_promised(law, even, sides
     for case in small_cases(declaration, laws.AIMS[law], 100):
         change, (plain, other) = vars(case.change), sides_of(law, declaration, case)
         whole = oracle.lay_out(case.rows.lengths, case.change.padding)
-        size = change.get("micro_batch_size")
-        expected = parts.micro_batches(whole, size) if size else oracle.cut(whole, change["cuts"])
+        batches = oracle.cut(whole, change["cuts"])
+        expected = in_micro_batches(batches, change.get("micro_batch_size"))
         if law == "idle-part-inert":
             assert parts_of(plain) == expected
             expected = parts.with_idle_part(expected, change["idle_part"], len(expected[0]))
+        elif law == "micro-batch-size-free":
+            assert parts_of(plain) == batches
+            assert parts.are_even(batches)
         else:
             assert parts_of(plain) == [whole]
         assert parts_of(other) == expected
@@ -289,6 +295,7 @@ HARD_STATES = {
     ),
     "micro-batches of one row": (EVEN, aims.MICRO_BATCH_SIZE, lambda case: case["micro_batch_size"] == 1),
     "even micro-batches of several": (EVEN, aims.MICRO_BATCH_SIZE, lambda case: case["micro_batch_size"] > 1),
+    "micro-batches on ranks": (CUT_EVERY_WAY, aims.MICRO_BATCH_SIZE, lambda case: "on_ranks" in case),
     "an idle first rank": (CUT_EVERY_WAY, aims.IDLE_PART, lambda c: "on_ranks" in c and "idle_part" not in c),
     "an idle last rank": (CUT_EVERY_WAY, aims.IDLE_PART, lambda c: "on_ranks" in c and idle_part_is_last(c)),
     "an idle first micro-batch": (
