@@ -24,9 +24,10 @@ test-download: .venv/ready
 test-findings: .venv/ready
 	.venv/bin/pytest -n auto --download -m findings
 
-# Generated code whose true verdict is known. It takes about an hour on two cores.
+# Generated code whose true verdict is known. It takes about an hour and a half on two cores.
 test-verdicts: .venv/ready
-	.venv/bin/python -m tests.verdicts --functions 1000 --pools 200 --pairs 300 --profile quick --batch 50
+	.venv/bin/python -m tests.verdicts --functions 1000 --pools 200 --pairs 300 \
+		--arrangements 200 --arrangement-pairs 36 --profile quick --batch 50
 
 test-nemo: .venv-nemo/ready
 	.venv-nemo/bin/pytest --download -m nemo tests/decoders/test_nemo.py

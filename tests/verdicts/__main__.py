@@ -1,6 +1,7 @@
 """Checks bystander's verdicts on generated code whose true verdict is known.
 
     python -m tests.verdicts --functions 1000 --pools 200 --pairs 300
+    python -m tests.verdicts --arrangements 200 --arrangement-pairs 60
     python -m tests.verdicts --pools 1 --first 37 --keep /tmp/pool   # one specimen, with its files
 
 It exits with 1 if there is any false alarm, false pass or error.
@@ -26,8 +27,9 @@ def parse_options():
     parser = argparse.ArgumentParser(
         prog="python -m tests.verdicts", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    for kind in KINDS:
-        parser.add_argument(f"--{kind}s", type=int, default=0, metavar="COUNT")
+    flags = [f"--{kind.replace('_', '-')}s" for kind in KINDS]
+    for flag in flags:
+        parser.add_argument(flag, type=int, default=0, metavar="COUNT")
     parser.add_argument("--first", type=int, default=0, metavar="N", help="the first number of each kind")
     parser.add_argument("-n", type=int, default=min(os.cpu_count(), 16), metavar="WORKERS", dest="workers")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="leave the code and the reports here")
@@ -36,7 +38,7 @@ def parse_options():
     parser.add_argument("--batch", type=int, default=12, metavar="COUNT", help="the targets in one gate")
     options = parser.parse_args()
     if not any(getattr(options, f"{kind}s") > 0 for kind in KINDS):
-        parser.error(f"give at least one of {', '.join(f'--{kind}s' for kind in KINDS)}")
+        parser.error(f"give at least one of {', '.join(flags)}")
     return options
 
 

@@ -3,6 +3,7 @@
 import types
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, fields
+from textwrap import indent
 from typing import ClassVar
 
 import torch
@@ -163,6 +164,10 @@ def _text(value):
 
 def join_blocks(*blocks):
     return "\n\n\n".join(block.strip("\n") for block in blocks if block) + "\n"
+
+
+def define(signature, body):
+    return f"def {signature}:\n" + indent("\n".join(filter(None, body)), "    ")
 
 
 def gap_in_margins(expected, actual, *, precision, unit):

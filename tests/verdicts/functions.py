@@ -1,12 +1,11 @@
 """Functions of a padded batch, composed at random from `function_parts`."""
 
 from dataclasses import dataclass
-from textwrap import indent
 
 import torch
 
 from . import function_parts as parts
-from .designs import CONTAINERS, Design, Leak, join_blocks
+from .designs import CONTAINERS, Design, Leak, define, join_blocks
 
 GRADIENT = "gradient of x"
 IMPORTS = """
@@ -190,8 +189,8 @@ class Function(Design):
             self.container_class(),
             parts.MASKED_MEAN,
             *dict.fromkeys(part.setup for part in self._used_parts()),
-            *(_define(f"compute_{head.name}({arguments})", self._head_body(head)) for head in self.heads),
-            _define(f"forward({arguments})", [*body, f"return {self.packed()}"]),
+            *(define(f"compute_{head.name}({arguments})", self._head_body(head)) for head in self.heads),
+            define(f"forward({arguments})", [*body, f"return {self.packed()}"]),
         )
 
     def _head_body(self, head):
@@ -227,7 +226,3 @@ class Function(Design):
         }
         given = ", ".join(f"{name}={value!r}" for name, value in options.items() if value)
         return f"gate.masked({{{inputs}}}, {given})({module}.forward)"
-
-
-def _define(signature, body):
-    return f"def {signature}:\n" + indent("\n".join(filter(None, body)), "    ")

@@ -7,14 +7,21 @@ has many kinds of them, and the other parts are drawn until the witnesses confir
 from dataclasses import dataclass, replace
 from random import Random
 
-from . import function_witnesses, pool_witnesses
+from . import arrangement_witnesses, function_witnesses, pool_witnesses
+from .arrangements import Arranged
 from .designs import ROUNDING, Design
 from .functions import Function
 from .pools import Pool
 
-FAMILIES = {"function": Function, "pool": Pool}
-MEASURES = {Function: function_witnesses.measure, Pool: pool_witnesses.measure}
-KINDS = (*FAMILIES, "pair")
+FAMILIES = {"function": Function, "pool": Pool, "arrangement": Arranged}
+MEASURES = {
+    Function: function_witnesses.measure,
+    Pool: pool_witnesses.measure,
+    Arranged: arrangement_witnesses.measure,
+}
+# For each kind of pair, the families that take turns at a whole round of changes.
+PAIRS = {"pair": (Function, Function, Pool), "arrangement_pair": (Arranged,)}
+KINDS = (*FAMILIES, *PAIRS)
 
 # Each change from an old version to a new one, and what `control` must say of it.
 CHANGES = {
@@ -72,7 +79,7 @@ def specimen(kind, number):
     random = Random(f"{kind} {number}")
     for _ in range(5000):
         try:
-            return _pair(random, number) if kind == "pair" else _single(random, kind, number)
+            return _pair(random, kind, number) if kind in PAIRS else _single(random, kind, number)
         except Unconfirmed:
             continue
     raise RuntimeError(f"no parts were found for {kind} {number}")
@@ -116,11 +123,10 @@ def _single(random, kind, number):
     return Specimen(kind, number, "broken", leaky)
 
 
-def _pair(random, number):
-    """Every change is dealt to functions twice, and then to pools once."""
+def _pair(random, kind, number):
     round, index = divmod(number, len(CHANGES))
     change = list(CHANGES)[index]
-    correct = (Pool if round % 3 == 2 else Function).draw(random)
+    correct = PAIRS[kind][round % len(PAIRS[kind])].draw(random)
     old, new = _versions(random, correct, change)
     before, after = confirm(old), confirm(new)
     _require((after.refused > before.refused) == new.refuses)
@@ -130,7 +136,7 @@ def _pair(random, number):
         # If the leaking term is most of the result, a stronger one only rescales that.
         small, large = (MEASURES[type(each)](replace(each, floor=1e-9)).repeated[name] for each in (old, new))
         _require(large > 20 * small)
-    return Specimen("pair", number, CHANGES[change], new, old, change)
+    return Specimen(kind, number, CHANGES[change], new, old, change)
 
 
 def _versions(random, correct, change):

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from .arrangements import Arranged, Head
 from .designs import Leak
 from .judging import ERROR, FALSE_ALARM, FALSE_PASS, judge
 from .running import mistakes
@@ -58,6 +59,14 @@ def test_a_leak_that_rounding_could_explain_is_not_confirmed(correct):
 def test_a_leak_in_an_output_that_should_be_clean_is_noticed(correct):
     with pytest.raises(RuntimeError, match="should be clean"):
         confirm(replace(correct, leaks=(Leak("option missing from key", "token"),)))
+
+
+def test_a_leak_between_ranks_is_confirmed_only_where_its_law_compares_the_output():
+    heads = (Head("loss", "pointwise", "row"), Head("kl", "pointwise", "metric"))
+    design = Arranged(container="dict", layout="packed", told_by="lengths", heads=heads, ranks="mean")
+    confirm(replace(design, leaks=(Leak("centred on each rank", "loss"),)))
+    with pytest.raises(Unconfirmed):
+        confirm(replace(design, leaks=(Leak("centred on each rank", "kl"),)))
 
 
 @pytest.mark.parametrize(

@@ -18,10 +18,15 @@ from .specimens import specimen
         ("pair", "fixed", [24]),
         ("pair", "still broken", [26]),
         ("pair", "regressed", [6, 29]),
+        ("arrangement", "held", [18]),
+        ("arrangement", "broken", [27]),
+        ("arrangement_pair", "regressed", [9]),
     ],
 )
 def test_specimens_get_their_verdicts(kind, verdict, numbers, here):
     batch = [specimen(kind, number) for number in numbers]
     assert {each.verdict for each in batch} == {verdict}
-    found = mistakes(batch, here, run=run_in_this_process)
+    # Arrangements have more laws, and some start ranks.
+    profile = "quick" if kind.startswith("arrangement") else "ci"
+    found = mistakes(batch, here, profile=profile, run=run_in_this_process)
     assert not found, "\n".join(map(str, found))
