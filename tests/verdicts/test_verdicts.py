@@ -19,14 +19,13 @@ from .specimens import specimen
         ("pair", "still broken", [26]),
         ("pair", "regressed", [6, 29]),
         ("arrangement", "held", [18]),
-        ("arrangement", "broken", [27]),
-        ("arrangement_pair", "regressed", [9]),
+        ("arrangement", "broken", [15, 27]),
     ],
 )
 def test_specimens_get_their_verdicts(kind, verdict, numbers, here):
     batch = [specimen(kind, number) for number in numbers]
     assert {each.verdict for each in batch} == {verdict}
     # Arrangements have more laws, and some start ranks.
-    profile = "quick" if kind.startswith("arrangement") else "ci"
+    profile = "quick" if kind == "arrangement" else "ci"
     found = mistakes(batch, here, profile=profile, run=run_in_this_process)
     assert not found, "\n".join(map(str, found))
