@@ -26,6 +26,8 @@ _MAX_ROW_NUMBERS = 2_000
 _MAX_BATCH_NUMBERS = 1 << 22
 _MANY_ROWS = (65, 72)
 _MORE_WIDTHS = 8
+# Such rows are often run one by one. So they come after rows of 257 tokens, and leave those their time.
+_COST_OF_MANY_UNPADDED_ROWS = 1_100
 _MAX_EXTRA_ON_OTHER_AXES = 8
 
 
@@ -137,7 +139,8 @@ def large_cases(
     for index, width in enumerate((shortest + 3, *(random.randint(low, 2 * low) for low in lows))):
         if shortest < width <= widest:
             count = random.randint(*_MANY_ROWS)
-            found[f"many rows, {index}"] = (count * width // 2, case(width, shorter_than(width, count - 1)))
+            cost = count * width // 2 if is_padded else _COST_OF_MANY_UNPADDED_ROWS
+            found[f"many rows, {index}"] = (cost, case(width, shorter_than(width, count - 1)))
     # A quarter of these widths have no such pair at all.
     for width in random.sample(range(65, 200), _MORE_WIDTHS if is_padded else 0):
         if shortest < width <= widest:

@@ -110,6 +110,11 @@ def test_a_kernel_may_loop_and_reach_a_module_level_tensor_through_a_table(write
     check(*QUICKLY, expect=0)
 
 
+def test_a_kernel_may_join_a_scalar_comparison_to_its_mask(write, check):
+    write(kernel=KERNEL.replace("mask=at < n", "mask=(at < n) & (tl.program_id(0) < n)"), gate=GATE)
+    check(*QUICKLY, expect=0)
+
+
 def test_a_table_that_points_at_no_tensor_is_caught(write, check):
     write(kernel=THROUGH_A_TABLE.replace("data_ptr()", "data_ptr() + 4"), gate=GATE)
     assert check(*QUICKLY, expect=1)[0]["failure"]["what"] == "a load in the kernel double_kernel"

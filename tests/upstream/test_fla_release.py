@@ -1,4 +1,4 @@
-"""A kernel of flash-linear-attention that takes `cu_seqlens`, in the interpreter and on a GPU."""
+"""Kernels of flash-linear-attention that take `cu_seqlens` or an initial state, in the interpreter and on a GPU."""
 
 import shutil
 from pathlib import Path
@@ -17,9 +17,10 @@ BACKENDS = [
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_it_keeps_its_rows_apart(report, backend):
-    results = report("check", RELEASE, *GATE, "--backend", backend, expect=0)["results"]
-    assert [result["status"] for result in results] == ["held"] * 4
+@pytest.mark.parametrize(("target", "laws"), [("hgrn", 4), ("chunked", 6)])
+def test_it_holds(report, backend, target, laws):
+    results = report("check", RELEASE, *GATE, "--target", target, "--backend", backend, expect=0)["results"]
+    assert [result["status"] for result in results] == ["held"] * laws
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

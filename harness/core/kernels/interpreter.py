@@ -80,6 +80,14 @@ def _start_with_quoted_constexpr(
     self.constexprs = list({*self.constexprs, *quoted})
 
 
+def _splat_keeping_truth(splat: Any, *args: Any) -> Any:
+    """For `mask & (i < n)`. It spreads a scalar comparison as integers, and then refuses them as a mask."""
+    spread = splat(*args)
+    if any(getattr(getattr(each, "data", None), "dtype", None) == np.bool_ for each in args):
+        spread.data = spread.data.astype(bool)
+    return spread
+
+
 def _tie(*args: object, **kwargs: object) -> list[float]:
     """Timing needs a GPU. With all configurations tied, the autotuner takes the first."""
     return [0.0, 0.0, 0.0]
@@ -116,4 +124,5 @@ def prepare() -> None:
     _private(f"{_INTERPRETER}:_LangPatchScope.set_attr")
     _wrap(_INTERPRETER, "_patch_lang_tensor", _patch_with_index)
     _wrap(f"{_INTERPRETER}:GridExecutor", "__init__", _start_with_quoted_constexpr)
+    _wrap(_BUILDER, "create_splat", _splat_keeping_truth)
     _wrap("triton.runtime.autotuner:Autotuner", "_bench", _tie)

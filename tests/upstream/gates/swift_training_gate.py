@@ -13,13 +13,13 @@ gate = Gate()
 tokens = {"preds": PerToken(0, 1, dtype=int), "labels": PerToken(0, 1, dtype=int, scored=True)}
 
 
-@gate.masked(tokens, output="row", layout="packed", min_tokens=2)
+@gate.masked(tokens, output="row", layout="packed")
 def accuracy(preds, labels, loss_mask, cu_seqlens):
     labels = labels.masked_fill(~loss_mask, -100)
     metrics = compute_acc(preds[None], labels[None], acc_strategy="seq", cu_seqlens=cu_seqlens)
     return torch.tensor(metrics["seq_acc"])
 
 
-@gate.masked({"rewards": PerRow(shape=(2,))}, output="row", layout="packed", groups=(2, 4))
+@gate.masked({"rewards": PerRow(shape=(2,))}, output="row", groups=(2, 4))
 def advantages(rewards, group_size):
     return compute_advantages(rewards, torch.tensor([1.0, 0.5]), group_size)
