@@ -118,6 +118,10 @@ class Script(Protocol):
 
     def chunk_of_each_place(self, width: int) -> np.ndarray: ...
 
+    def most_tokens(self, width: int) -> int:
+        """That the function holds at once. A draft or an earlier stream may be longer than the batch."""
+        ...
+
 
 @dataclass(frozen=True, eq=False)
 class Arrangement:

@@ -7,7 +7,7 @@ from ..kit.comparing import share_without_a_number
 from ..kit.finding import Finding, Way
 from ..trace import trace
 from . import display
-from .arrangements import Grid
+from .protocol import Batch
 from .running import Run, Trial
 
 _HOW_TO_DECLARE = (
@@ -54,9 +54,10 @@ def _own_limit(trial: Trial, width: int) -> int | None:
     return taken + bisect_left(range(taken + 1, width), True, key=lambda length: not takes(length))
 
 
-def _is_too_large(trial: Trial, grid: Grid) -> bool:
+def _is_too_large(trial: Trial, batch: Batch) -> bool:
     """It makes no difference whose code sets the limit: a gate, too, may hold a table of positions."""
-    count, width = grid.shape
+    count, width = batch.grid.shape
+    width = batch.script.most_tokens(width) if batch.script else width
     trace.limit = _own_limit(trial, width)
     if trace.limit is not None:
         return True
@@ -88,7 +89,7 @@ def judge_exception(trial: Trial, runs: Sequence[Run]) -> list[Finding]:
     assert raised is not None
     if raised.failed_check:
         return [display.exception(trial, runs, done, finding) for finding in raised.findings()]
-    if not _is_too_large(trial, done.batches[len(done.answers)].grid):
+    if not _is_too_large(trial, done.batches[len(done.answers)]):
         finding, *_ = raised.findings()
         if answered:
             is_broken = not _refuses_the_batch(trial, done, answered[0])

@@ -48,6 +48,11 @@ class Script:
         sizes = self.sizes(width)
         return np.repeat(np.arange(len(sizes)), sizes)
 
+    def most_tokens(self, width: int) -> int:
+        if self.draft:
+            return max(width, sum(self.sizes(width)[: self.draft.after + 1]) + self.draft.batch.grid.shape[1])
+        return max(width, self.earlier.grid.shape[1]) if self.earlier else width
+
     def title(self, width: int) -> str:
         first, *later = sizes = self.sizes(width)
         if not later:

@@ -28,6 +28,14 @@ def test_check_replay_control_diff_and_bisect(write_gate, bystander, here):
     assert "was fixed in new" in bystander("bisect", "old", "new", *options, *ONE_LAW, expect=0)
 
 
+def test_a_draft_or_an_earlier_stream_past_the_functions_own_limit_is_no_finding(write_gate, bystander):
+    gate = """
+@gate.stream({"x": PerToken()}, rewind=lambda state, count: state)
+def positions(x, state, position_ids): return x + torch.arange(12)[position_ids], 0"""
+    laws = ("--law", "*.rewind-forgets", "--law", "*.fresh-start")
+    assert "it takes at most 12 tokens" in bystander("check", *write_gate(gate), *laws, expect=0)
+
+
 @pytest.mark.parametrize(
     ("result", "remedy"),
     [

@@ -1,4 +1,4 @@
-"""Kernels of flash-linear-attention that take `cu_seqlens` or an initial state, in the interpreter and on a GPU."""
+"""Kernels of flash-linear-attention with `cu_seqlens` or a state, in the interpreter and on a GPU."""
 
 import shutil
 from pathlib import Path
