@@ -98,12 +98,16 @@ def _require_a_valid_layout(data: dict[str, Any], lengths: list[int]) -> None:
     )
 
 
+def _rows_of_each_part(cuts: list[int], count: int) -> set[int]:
+    return set(map(sub, [*cuts, count], [0, *cuts]))
+
+
 def _require_valid_parts(change: Padding, rows: Rows) -> None:
     own, count, size = vars(change), len(rows.lengths), rows.group_size
     cuts, micro_batch_size, kept = own.get("cuts", []), own.get("micro_batch_size", 0), own.get("kept", [])
     require(_are_integers([micro_batch_size], 0, count), f"micro_batch_size must be from 1 to {count}")
     if cuts and micro_batch_size:
-        is_even = cuts == list(range(cuts[0], count, cuts[0])) and count % cuts[0] == 0
+        is_even = len(_rows_of_each_part(cuts, count)) == 1
         require(
             bool(own.get("on_ranks"))
             and not isinstance(change, IdlePart)
@@ -141,7 +145,7 @@ def _require_a_declared_arrangement(declaration: Declaration, rows: Rows, change
     require(not own.get("on_ranks") or bool(declaration.ranks), "this target has no ranks")
     size, cuts = own.get("micro_batch_size", 0), own.get("cuts", [])
     require(not size or declaration.cuts_micro_batches, "this target takes no micro_batch_size")
-    counts = set(map(sub, [*cuts, count], [0, *cuts]))
+    counts = _rows_of_each_part(cuts, count)
     is_even = len(counts) == 1 and counts.pop() % (size or 1) == 0
     require(is_even or not declaration.even_parts, "the parts must have equal numbers of rows")
 

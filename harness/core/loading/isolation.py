@@ -96,9 +96,8 @@ class _Guard:
             return
         own_files = list(filter(os.path.isfile, self._copies.counterparts(path)))
         if not os.path.isfile(path):
-            self._sharing.borrowed.update(
-                [str(path)] if own_files else []
-            )  # Its absence is not the subject's.
+            if own_files:  # Its absence is not the subject's.
+                self._sharing.borrowed.add(str(path))
         elif any(map(path.samefile, own_files)):  # A revision links to git-ignored files.
             self._share(path)
         elif not any(filecmp.cmp(own, path, shallow=False) for own in own_files):
