@@ -1,5 +1,6 @@
 """The `bystander` command. It reads arguments and hands over to `core.commands` and `core.reports`."""
 
+import math
 import signal
 import sys
 import traceback
@@ -18,6 +19,7 @@ from .core.commands import bisect as bisecting
 from .core.commands import check as checking
 from .core.commands import control as controlling
 from .core.commands import diff as diffing
+from .core.commands import mutate as mutating
 from .core.commands import replay as replaying
 from .core.commands.control_tests import DEFAULT_TEST_SECONDS, control_tests
 from .core.commands.faults import hunt
@@ -32,6 +34,7 @@ from .core.reports import console, terminal
 from .core.reports.json_report import check_json, control_json
 from .core.reports.junit import check_junit
 from .core.reports.markdown import check_markdown
+from .core.reports.mutation import mutation_json, show_mutation
 from .core.reports.wording import printable
 from .core.resolving import default_subject, our_version, resolve_all
 from .core.sources.trees import warn_if_behind
@@ -286,6 +289,46 @@ def bisect(
             wanted=wanted_from(with_deps, packages),
         )
         terminal.show_bisection(bisecting.bisect(probe, subjects, cases))
+
+
+@app.command()
+def mutate(
+    subject: Annotated[str | None, typer.Argument(metavar="[SUBJECT]", show_default=_DEFAULT_SUBJECT)] = None,
+    gate: options.Gates = None,
+    with_deps: options.WithDeps = False,
+    packages: options.With = None,
+    law: options.Laws = None,
+    target: options.Targets = None,
+    min_caught: Annotated[
+        float, typer.Option(min=0, max=100, metavar="PERCENT", help="Fail if fewer mistakes are caught.")
+    ] = 0,
+    json: options.Json = None,
+    profile: options.Profile = ProfileName.quick,
+    seed: options.Seed = None,
+    n: options.Count = "auto",
+    backend: options.Backends = None,
+    timeout: options.Timeout = None,
+    examples: options.Examples = None,
+    budget: options.Budget = None,
+) -> None:
+    """Plant mistakes in the lines that a gate runs, in memory, and show those that no law catches."""
+    prepare(json)
+    with ExitStack() as cleanup:
+        # The laws get half of the budget to show that they hold without a mistake.
+        run = JobRunner(n, None, cleanup, budget_seconds=budget, searches=2)
+        name = default_subject(gate or ()) if subject is None else subject
+        (found,) = resolve_all([name], cleanup, gate or (), wanted_from(with_deps, packages))
+        mutation = mutating.mutate(
+            found,
+            Selection(law or (), target or (), backend or ()),
+            settings_from(seed, profile, timeout=timeout, examples=examples),
+            run,
+            min_caught_percent=min_caught,
+            budget_seconds=budget or math.inf,
+        )
+    show_mutation(mutation)
+    write_reports([(json, mutation_json(mutation))])
+    raise typer.Exit(_INTERRUPTED if mutation.was_stopped else mutation.exit_code)
 
 
 @app.command()

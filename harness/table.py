@@ -5,6 +5,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from .core.mutants import Mutant
 from .gates.own.faults.catalogue import FAULTS
 from .gates.own.faults.fault import Fault
 from .gates.own.faults.planting import find_fault, plant
@@ -12,7 +13,16 @@ from .gates.own.faults.planting import find_fault, plant
 if TYPE_CHECKING:
     from .core.declarations import Declarations
 
-__all__ = ["FAULTS", "OWN_CODE", "Fault", "adapter_gate", "built_in_gates", "find_fault", "plant"]
+__all__ = [
+    "FAULTS",
+    "OWN_CODE",
+    "Fault",
+    "adapter_gate",
+    "built_in_gates",
+    "find_fault",
+    "mutants_of",
+    "plant",
+]
 
 OWN_CODE = Path(__file__).parents[1] / "accelerated"
 """The subject `builtin`, in a copy of which the faults are planted."""
@@ -45,3 +55,10 @@ def adapter_gate(factory: str) -> "Declarations":
     from .families.factory import gate_of
 
     return gate_of(factory)
+
+
+def mutants_of(file: str, source: str) -> list[Mutant]:
+    """Every mistake of our kind that fits the file."""
+    from .families.mistakes import places
+
+    return places.mutants_of(file, source)

@@ -8,7 +8,7 @@ from .engine.hosts import host_of, start_early
 from .engine.records import Job, Result
 from .engine.search import OnFinding
 from .engine.workers import Workers, start_workers
-from .reports.console import JobProgress, notify
+from .reports.console import ProgressBar, notify
 
 
 class JobRunner:
@@ -28,7 +28,9 @@ class JobRunner:
         reports_when_stopped: bool = False,
     ) -> None:
         start_early()
-        self._workers = Workers(start_workers(count, tx or (), cleanup), budget_seconds or math.inf, searches)
+        workers = start_workers(count, tx or (), cleanup)
+        self.worker_count = len(workers)
+        self._workers = Workers(workers, budget_seconds or math.inf, searches)
         self._reports_when_stopped = reports_when_stopped
         self._notices: set[str] = set()
 
@@ -42,13 +44,18 @@ class JobRunner:
             if notice and notice not in self._notices:
                 self._notices.add(notice)
                 notify(notice)
-        with JobProgress(len(jobs)) as progress:
+        statuses: list[str] = []
+        with ProgressBar("jobs", len(jobs)) as progress:
 
             def show(result: Result) -> None:
                 with progress.hidden():
                     on_finding(result)
 
-            results = self._workers.run(jobs, show, progress.count)
+            def count(result: Result) -> None:
+                statuses.append(result.status)
+                progress.show(len(statuses), len(jobs), f"{statuses.count('broken')} broken")
+
+            results = self._workers.run(jobs, show, count)
         if self.was_stopped and not self._reports_when_stopped:
             raise KeyboardInterrupt
         return results

@@ -92,3 +92,12 @@ class Subject:
         # An adapter's code may be anywhere: it is its own package, and all that is no library.
         package = self.location.partition(":")[0].partition(".")[0]
         return not is_library(path) or f"-packages/{package}/" in path or f"-packages/{package}.py" in path
+
+    def short_path(self, path: str) -> str:
+        """From the current folder. A release, a revision and a library are not there, so from their root."""
+        roots = [root for root in self.roots if path.startswith(root + os.sep)]
+        if is_installed(path):
+            return path.rpartition("-packages/")[2]
+        if roots and not self.plain_folder:
+            return os.path.relpath(path, max(roots, key=len))
+        return os.path.relpath(path) if Path(path).is_relative_to(Path.cwd()) else path

@@ -43,9 +43,9 @@ def rows(results: Sequence[Result]) -> list[Result]:
     shown = []
     for own in by_law.values():
         if any(result.status != "unsupported" for result in own):
-            shown += [result for result in own if result.cause not in ("machine", "feature")]
+            shown += [result for result in own if result.obstacle not in ("machine", "feature")]
         else:
-            notes = (f"{r.backend}: {r.note}" if r.cause == "machine" else r.note or "" for r in own)
+            notes = (f"{r.backend}: {r.note}" if r.obstacle == "machine" else r.note or "" for r in own)
             job = replace(own[0].job, side=own[0].job.side._replace(backend=""))
             shown.append(replace(own[0], job=job, note="; ".join(dict.fromkeys(notes))))
     return shown
@@ -84,12 +84,14 @@ def unmute_worsened(results: Sequence[Result], run: RunJobs) -> list[str]:
     on_base = run(jobs)
     for result, old in zip(worsened, on_base, strict=True):
         unmute_if_worse(result, old)
-    return [f"{old.label} was not searched on the base: {old.note}" for old in on_base if old.cause == "time"]
+    return [
+        f"{old.label} was not searched on the base: {old.note}" for old in on_base if old.obstacle == "time"
+    ]
 
 
 def _lost_since_base(results: Sequence[Result], run: RunJobs) -> list[str]:
     """Laws that the base can run and the subject cannot."""
-    lost = [r for r in results if r.status == "unsupported" and r.cause != "machine" and r.job.base]
+    lost = [r for r in results if r.status == "unsupported" and r.obstacle != "machine" and r.job.base]
     jobs = [Job(r.job.base, r.job.declared, r.job.settings.as_a_probe()) for r in lost if r.job.base]
     pairs = zip(lost, run(jobs), strict=True)
     return [

@@ -29,10 +29,10 @@ class Comparison:
     @property
     def verdict(self) -> Verdict:
         old, new = self.old, self.new
-        if new.status == "error" or (old.status == "error" and old.cause != "lacking"):
+        if new.status == "error" or (old.status == "error" and old.obstacle != "lacking"):
             return "error"
         if new.status == "unsupported":
-            return "regressed" if old.ran and new.cause != "machine" else "unsupported"
+            return "regressed" if old.ran and new.obstacle != "machine" else "unsupported"
         if new.inherited:
             return "still broken"
         if new.status == "broken":
@@ -159,7 +159,7 @@ def control(
     selection.validate([*found.old.contents.laws, *found.new.contents.laws])
     found.warnings = review(known, corpus, [found.new])
     jobs = plan_jobs(found.new, selection, settings, corpus, found.old)
-    absent = Result(jobs[0], "error", note=lacking, cause="lacking") if jobs and lacking else None
+    absent = Result(jobs[0], "error", note=lacking, obstacle="lacking") if jobs and lacking else None
     pairs = [*_search_both(jobs, found.old, absent, run, cases), *_dropped(found, selection, run)]
     if not pairs:
         raise CannotRun(f"no selected law applies to both {old.name} and {new.name}")

@@ -68,7 +68,7 @@ def unmute_if_worse(result: Result, on_base: Result) -> None:
 
 def _held(entry: Known, result: Result) -> bool:
     findings = [each.finding for each in result.counterexamples]
-    is_whole = result.ran and not result.cut_short and result.cause != "time"
+    is_whole = result.ran and not result.cut_short and result.obstacle != "time"
     return is_whole and not any(entry.covers_output(f.output) or f.way.gives_no_answer for f in findings)
 
 

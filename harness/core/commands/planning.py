@@ -24,7 +24,7 @@ class Examined:
     def learn(self, results: Sequence[Result]) -> None:
         for result in results:
             self.footprint.update(result.footprint)
-            if result.cause == "machine":
+            if result.obstacle == "machine":
                 self.backends.setdefault(result.backend, result.note)
             elif result.ran:
                 self.backends[result.backend] = None
@@ -93,7 +93,7 @@ class Selection:
 
     def not_run(self, results: Sequence[Result]) -> list[str]:
         """What was asked for by name and did not run, and each search that was stopped after a finding."""
-        stopped = (result for result in results if result.cause == "time" and result.ran)
+        stopped = (result for result in results if result.obstacle == "time" and result.ran)
         problems = [f"{result.label} was not searched to its end: {result.note}" for result in stopped]
         for flag, values, field_name in (
             ("--law", self.laws, "law"),

@@ -12,7 +12,7 @@ from .search import OnFinding, Search
 def _search(job: Job, judge: Judge, on_finding: OnFinding) -> Result:
     if missing := judge.subject.opened.missing_features:
         return Result(
-            job, "unsupported", note=f"needs the feature {', '.join(sorted(missing))}", cause="feature"
+            job, "unsupported", note=f"needs the feature {', '.join(sorted(missing))}", obstacle="feature"
         )
     result, start = Result(job, "held"), time.monotonic()
     Search(job, judge, result, on_finding).run()
@@ -27,8 +27,10 @@ def run_job(job: Job, on_finding: OnFinding = lambda result: None) -> Result:
         with closing(LawJudge(job) if job.declared.law else DiffJudge(job)) as judge:
             return _search(job, judge, on_finding)
     except Unavailable as reason:
-        return Result(job, "unsupported", note=str(reason), cause="machine")
+        return Result(job, "unsupported", note=str(reason), obstacle="machine")
     except Unsupported as reason:
         return Result(job, "unsupported", note=str(reason))
     except CannotRun as error:
-        return Result(job, "error", note=str(error), cause="lacking" if isinstance(error, Lacking) else None)
+        return Result(
+            job, "error", note=str(error), obstacle="lacking" if isinstance(error, Lacking) else None
+        )

@@ -8,6 +8,7 @@ from ....properties.kit.finding import Finding
 from ....properties.scope import Scope
 from ..cases import SavedCase
 from ..known import Known
+from ..mutants import Mutant
 from ..subjects import Subject
 
 Status = Literal["held", "broken", "unsupported", "error"]
@@ -79,6 +80,8 @@ class Footprint:
     """Files of another copy of the project. They may be the gate's own, or may be the code under test."""
     ignored_data: set[str] = field(default_factory=set)
     """Git-ignored files of the checkout, which a revision has in place of its own."""
+    lines_run: set[tuple[str, int]] = field(default_factory=set)
+    """Of the subject's files and the gates, if the job's side asked for them."""
 
     def doubt(self, subject: Subject) -> str | None:
         """Why two subjects that agree may only have run the same code."""
@@ -98,6 +101,7 @@ class Footprint:
         self.skipped_inits |= other.skipped_inits
         self.borrowed |= other.borrowed
         self.ignored_data |= other.ignored_data
+        self.lines_run |= other.lines_run
 
 
 @dataclass
@@ -134,6 +138,10 @@ class Callback:
 class Side(NamedTuple):
     subject: Subject
     backend: str
+    mutant: Mutant | None = None
+    """It is planted in each process that runs cases."""
+    notes_lines: bool = False
+    """Whether the footprint is to have the lines that ran."""
 
 
 @dataclass(frozen=True)
@@ -218,7 +226,7 @@ class Result:
     """One for each output that broke."""
     base_note: str | None = None
     """Why the base could not run the law."""
-    cause: Literal["machine", "feature", "lacking", "time"] | None = None
+    obstacle: Literal["machine", "feature", "lacking", "time"] | None = None
     """For a law that did not run: this machine lacks the backend, the target a feature, the subject a
     module or a name, or the run was over."""
     worker: str | None = None

@@ -101,7 +101,7 @@ def serve(channel: Any) -> None:
         def here(side: Side) -> Side:
             if side.subject not in found:
                 found[side.subject] = _find_here(side.subject, cleanup)
-            return Side(found[side.subject], side.backend)
+            return side._replace(subject=found[side.subject])
 
         for message in channel:
             job = pickle.loads(message)

@@ -10,7 +10,6 @@ from ....properties.kit.finding import Finding, Way
 from ..cases import SavedCase
 from ..errors import CannotRun
 from .case_verdicts import Judge
-from .hosts import host_of
 from .large_cases import LargeCases
 from .records import PROFILES, Counterexample, Job, Outcome, Result
 from .settling import Enough, Settling
@@ -128,7 +127,7 @@ class Search:
             if self._is_over() or is_done or is_hopeless or self._is_out_of_time():
                 raise Enough
 
-        with closing(host_of(*self._job.side).process_to_draw()) as drawer, suppress(Enough):
+        with closing(self._judge.subject.host.process_to_draw()) as drawer, suppress(Enough):
             drawer.server().draw(self._job, self._wanted, take)
 
     def _try_large_cases(self, drawn_seconds: float) -> None:

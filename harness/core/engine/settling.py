@@ -7,7 +7,6 @@ from contextlib import closing, suppress
 from ....properties.kit.finding import Finding, Way
 from ..errors import CannotRun, Unsupported
 from .case_verdicts import Judge
-from .hosts import host_of
 from .records import PROFILES, Job, Outcome
 
 # Every hanging candidate costs its whole limit, so shrinking a hang allows only this multiple of the usual
@@ -64,7 +63,7 @@ class Settling:
 
         # It first draws the round again. On a big case, it may then think for minutes between candidates.
         patience_seconds = time.monotonic() - self._started + self._shrink_seconds
-        with closing(host_of(*self._job.side).process_to_draw()) as shrinker, suppress(CannotRun, Enough):
+        with closing(self._judge.subject.host.process_to_draw()) as shrinker, suppress(CannotRun, Enough):
             drawn = first.drawn or first.case
             shrinker.server(patience_seconds).shrink(self._job, examples, round, drawn, still_fails)
         return smallest

@@ -26,20 +26,20 @@ class TargetProcess:
     def __init__(self, side: Side, declared: Declared) -> None:
         self.side = side
         self._declared = declared
-        self._host = host_of(*side)
+        self.host = host_of(side.subject, side.backend)
         self._process: Process | None = None
         self.opened = self._start()
 
     def _start(self) -> Opened:
-        if reason := self._host.unavailable.get(self.side.backend):
+        if reason := self.host.unavailable.get(self.side.backend):
             raise Unavailable(reason)
-        process = self._host.process_to_run(self._declared.preloads)
+        process = self.host.process_to_run(self._declared.preloads)
         try:
-            opened = process.server().open(self._declared, self.side.backend)
+            opened = process.server().open(self._declared, self.side)
         except BaseException as error:
             process.close()
             if isinstance(error, Unavailable):
-                self._host.unavailable[self.side.backend] = str(error)
+                self.host.unavailable[self.side.backend] = str(error)
             if isinstance(error, CannotRun):
                 kind = Lacking if isinstance(error, Lacking) else CannotRun
                 raise kind(
@@ -88,14 +88,14 @@ class TargetProcess:
 
     def footprint(self) -> Footprint:
         if self._process is None or self._process.closed:
-            return self._host.contents.footprint
+            return self.host.contents.footprint
         return self._process.server().footprint()
 
     def _blame(self, lost: Lost) -> Finding:
         """A process that was killed outright leaves no stack. If that repeats, the subject is blamed."""
-        subject, gate_files = self.side.subject, self._host.contents.gate_files
+        subject, gate_files = self.side.subject, self.host.contents.gate_files
         own = [frame for frame in lost.stack if subject.owns(frame[0]) and frame[0] not in gate_files]
-        if not own and self.opened.may_be_its_own_subject and not self._host.contents.footprint.files:
+        if not own and self.opened.may_be_its_own_subject and not self.host.contents.footprint.files:
             own = [frame for frame in lost.stack if frame[0] in gate_files]
         if lost.stack and not own:
             outside = (f for f in lost.stack if not is_library(f[0]) and not f[0].startswith(HARNESS_FOLDERS))

@@ -49,7 +49,7 @@ def _order(jobs: Sequence[Job]) -> list[int]:
 
 
 def _not_run(job: Job, reason: str) -> Result:
-    return Result(job, "error", note=reason, cause="time")
+    return Result(job, "error", note=reason, obstacle="time")
 
 
 class Workers:
@@ -71,7 +71,7 @@ class Workers:
             job = replace(job, budget_seconds=seconds)
         result = worker(job, on_finding)
         for other in dict.fromkeys(self._workers):
-            if result.cause == "machine" and other is not worker:
+            if result.obstacle == "machine" and other is not worker:
                 result = other(job, on_finding)
         return result
 
@@ -107,7 +107,7 @@ class Workers:
                     raise result
                 unfinished -= is_final
                 results[index] = (
-                    result if is_final else replace(result, note="the run was stopped", cause="time")
+                    result if is_final else replace(result, note="the run was stopped", obstacle="time")
                 )
                 (on_result if is_final else on_finding)(result)
         except KeyboardInterrupt:

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import CodeType
+from typing import ClassVar
 
 from ....properties.trace import trace
 from ..errors import CannotRun
@@ -16,6 +17,12 @@ from .isolation import Sharing, isolate
 
 class SourceLoader(SourceFileLoader):
     """Compiles from source each time: no stale bytecode is read, and none is left in a user's checkout."""
+
+    edited: ClassVar[dict[str, bytes]] = {}
+    """Files that are read with a planted mistake."""
+
+    def get_data(self, path: str) -> bytes:
+        return self.edited.get(path) or super().get_data(path)
 
     def get_code(self, fullname: str) -> CodeType:
         return self.source_to_code(self.get_data(self.path), self.path)

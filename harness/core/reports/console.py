@@ -10,7 +10,6 @@ from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
-from ..engine.records import Result
 from .wording import defused, printable
 
 STYLES = {
@@ -56,10 +55,10 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     print("", *(defused(line.rstrip()) for line in captured.get().splitlines()), "", sep="\n", flush=True)
 
 
-class JobProgress(Progress):
-    """A bar on a terminal. In a log, a line for each tenth of the jobs."""
+class ProgressBar(Progress):
+    """A bar on a terminal. In a log, a line for each tenth of the work."""
 
-    def __init__(self, total: int) -> None:
+    def __init__(self, things: str, total: int | None = None) -> None:
         console = _console(stderr=True)
         super().__init__(
             *(*Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeElapsedColumn()),
@@ -69,15 +68,13 @@ class JobProgress(Progress):
             redirect_stdout=False,
             redirect_stderr=False,
         )
-        self._total, self._task = total, self.add_task("starting", total=total)
-        self._done = self._broken = 0
+        self._things, self._task, self._tenths = things, self.add_task("starting", total=total), 0
 
-    def count(self, result: Result) -> None:
-        self._done += 1
-        self._broken += result.status == "broken"
-        self.update(self._task, advance=1, description=f"{self._broken} broken")
-        if not self.console.is_terminal and self._total >= 10 and self._done * 10 % self._total < 10:
-            self.console.print(f"{self._done} of {self._total} jobs done, {self._broken} broken")
+    def show(self, done: int, total: int, news: str) -> None:
+        self.update(self._task, completed=done, total=total, description=news)
+        before, self._tenths = self._tenths, 10 * done // total
+        if not self.console.is_terminal and total >= 10 and self._tenths > before:
+            self.console.print(f"{done} of {total} {self._things} done, {news}")
 
     @contextmanager
     def hidden(self) -> Iterator[None]:

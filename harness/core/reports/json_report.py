@@ -23,7 +23,7 @@ _RESULT_FIELDS = (
 _FAILURE_FIELDS = ("what", "expected", "actual", "step", "where", "detail", "output", "way", "exception")
 
 
-def _dump(**fields: Any) -> str:
+def dump(**fields: Any) -> str:
     return json.dumps({"format": FORMAT, **fields}, indent=1) + "\n"
 
 
@@ -31,7 +31,7 @@ def _identity(subject: Subject) -> dict[str, Any]:
     return {name: getattr(subject, name) for name in _SUBJECT_FIELDS}
 
 
-def _subject(examined: Examined) -> dict[str, Any]:
+def subject_json(examined: Examined) -> dict[str, Any]:
     environment = examined.subject.environment
     return {
         **_identity(examined.subject),
@@ -82,12 +82,12 @@ def _result(result: Result) -> dict[str, Any]:
 
 
 def check_json(report: Report) -> str:
-    return _dump(
+    return dump(
         seed=report.settings.seed,
         profile=report.settings.profile,
         examples=report.settings.examples,
         exit_code=report.exit_code,
-        subjects=[_subject(examined) for examined in report.subjects],
+        subjects=[subject_json(examined) for examined in report.subjects],
         base=report.base and _identity(report.base),
         results=[_result(result) for result in report.results],
         stale_known=report.stale,
@@ -108,7 +108,7 @@ def control_json(laws: Control | None, tests: Trials | None, exit_code: int, war
         fields |= trials_json(tests)
     if laws:
         fields |= {"seed": laws.settings.seed, "profile": laws.settings.profile, "not_run": laws.not_run}
-        fields |= {"old": _subject(laws.old), "new": _subject(laws.new)}
+        fields |= {"old": subject_json(laws.old), "new": subject_json(laws.new)}
         fields["results"] = [
             {
                 "target": pair.new.target,
@@ -121,4 +121,4 @@ def control_json(laws: Control | None, tests: Trials | None, exit_code: int, war
             for pair in laws.comparisons
         ]
     fields["warnings"] += warnings
-    return _dump(**fields)
+    return dump(**fields)

@@ -31,7 +31,7 @@ def count(number: int, noun: str) -> str:
 
 
 def status_of(result: Result) -> str:
-    if result.status == "error" and result.cause == "time":
+    if result.status == "error" and result.obstacle == "time":
         return "not run"
     if result.inherited:
         return "broken (inherited)"

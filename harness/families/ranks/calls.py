@@ -16,7 +16,7 @@ from hypothesis.errors import UnsatisfiedAssumption
 from ....properties.kit.finding import Finding, Misdeclared, Raised, Way
 from ....properties.trace import trace
 from ...core.errors import CannotRun, Unsupported
-from ...core.loading import objections
+from ...core.loading import lines_run, objections
 from ...core.loading.importing import current_finder
 from ...core.loading.isolation import Sharing
 from ..calling import Calls, Stack
@@ -50,9 +50,9 @@ def _sharing() -> Sharing:
 
 def _in_a_rank(
     work: Callable[[Any], Any], calls: Calls, rank: int, task: Any
-) -> tuple[Any, Sharing] | Failed:
+) -> tuple[Any, Sharing, set[tuple[str, int]]] | Failed:
     try:
-        reply = work(task), _sharing()
+        reply = work(task), _sharing(), lines_run.seen
     except Raised as raised:
         reply = Failed(rank, _portable(raised))
     except (CannotRun, Misdeclared, Unsupported, UnsatisfiedAssumption) as error:
@@ -116,9 +116,11 @@ class Ranks:
                 )
             case Ended(rank, stack):
                 raise self._calls.no_answer(Way.CRASH, f"the process of rank {rank} ended", [stack], [])
-        for _, sharing in reply:
+        for _, sharing, lines in reply:
             _sharing().borrowed.update(sharing.borrowed)
-        return [answer for answer, _ in reply]
+            _sharing().ignored_data.update(sharing.ignored_data)
+            lines_run.seen.update(lines)
+        return [answer for answer, *_ in reply]
 
     def _waiting(self, rank: int, stack: Stack | None) -> str:
         if stack is None:

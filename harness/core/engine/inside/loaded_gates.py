@@ -12,7 +12,7 @@ from ...declarations import Declarations, Target
 from ...errors import CannotRun
 from ...files import sha256_of
 from ...known import matches
-from ...loading import importing, stand_ins
+from ...loading import importing, lines_run, stand_ins
 from ...loading.dummies import usage
 from ...loading.gate_files import load_gate
 from ...subjects import Subject
@@ -71,6 +71,7 @@ class LoadedGates:
         files = {path: _digest(path) for path in sorted(self.finder.loaded_files()) if os.path.isfile(path)}
         sharing = self.finder.sharing
         found = Footprint(files, borrowed=set(sharing.borrowed), ignored_data=set(sharing.ignored_data))
+        found.lines_run = set(lines_run.seen)
         if used := stand_ins.in_use.get(self.finder):
             found.stand_ins, found.packages = used.stood_in_for(), used.installed_packages()
             found.assumed, found.skipped_inits = set(usage.assumed), used.inits.skipped()

@@ -25,12 +25,12 @@ import psutil
 
 from .....properties.trace import trace
 from ...errors import CannotRun, Unavailable, Unsupported
-from ...loading import compiling, forks
+from ...loading import compiling, forks, lines_run, planting
 from ...loading.importing import defines
 from ...subjects import Subject
 from ..codec import decode, encode
 from ..progress import SAMPLE_SIGNAL, Progress
-from ..records import Callback, Contents, Declared, Footprint, Job, Opened
+from ..records import Callback, Contents, Declared, Footprint, Job, Opened, Side
 from .blame import Blame
 from .draws import Draws, inside_a_test
 from .lazy_torch import stops_at_torch
@@ -156,8 +156,13 @@ class Server:
     def footprint(self) -> Footprint:
         return self._gates.footprint()
 
-    def open(self, declared: Declared, backend: str) -> Opened:
-        self._target = OpenTarget(self._gates, declared, backend)
+    def open(self, declared: Declared, side: Side) -> Opened:
+        finder = self._gates.finder
+        if side.mutant:
+            planting.plant(side.mutant, is_a_gate=side.mutant.file in finder.gate_files)
+        if side.notes_lines:
+            lines_run.start(lambda file: finder.owns(file) or file in finder.gate_files)
+        self._target = OpenTarget(self._gates, declared, side.backend)
         return self._target.describe()
 
     def _draws(self, job: Job, examples: int) -> Draws:
