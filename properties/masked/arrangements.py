@@ -119,7 +119,7 @@ class Script(Protocol):
     def chunk_of_each_place(self, width: int) -> np.ndarray: ...
 
     def most_tokens(self, width: int) -> int:
-        """That the function holds at once. A draft or an earlier stream may be longer than the batch."""
+        """That the function holds at once. With a draft, that may be more than the batch's width."""
         ...
 
 

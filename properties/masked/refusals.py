@@ -46,7 +46,9 @@ def _own_limit(trial: Trial, width: int) -> int | None:
 
     # A function that takes only multiples of some block has no limit here.
     next_power = min(2 ** width.bit_length(), declaration.max_tokens)
-    if width <= _FEW_TOKENS or takes(width) or takes(next_power):
+    # A stream may take only a few tokens in one call.
+    is_too_short_to_tell = width <= _FEW_TOKENS and not declaration.carries_state
+    if is_too_short_to_tell or takes(width) or takes(next_power):
         return None
     shorter = (max(width >> shift, declaration.min_tokens) for shift in range(1, width.bit_length()))
     if (taken := next(filter(takes, shorter), None)) is None:
