@@ -10,15 +10,16 @@ from bystander.harness.core.engine.jobs import run_job
 from bystander.harness.core.engine.records import Settings
 from bystander.harness.core.reports.findings import finding_lines
 from bystander.harness.core.resolving import resolve
+from bystander.harness.core.subjects import Wanted
 from bystander.properties.pool.cases import PoolHistory
 from bystander.reference.pool.projection import Operation
 
 
 class Searcher(ExitStack):
-    def __init__(self, subject, gates=(), family="pool"):
+    def __init__(self, subject, gates=(), family="pool", with_deps=False):
         super().__init__()
         self.family = family
-        self.examined = examine(resolve(str(subject), self, [str(gate) for gate in gates]))
+        self.examined = examine(resolve(str(subject), self, [str(gate) for gate in gates], Wanted(with_deps)))
 
     def __call__(self, target, law="*", seeds=(0,), backends=("torch", "interpreter"), **settings):
         """The results at the `ci` profile, with no corpus, and by default on the CPU."""

@@ -8,7 +8,6 @@ from typing import Any
 from ...properties.kit.inputs import Input, PerToken
 from ...properties.masked.declaration import Declaration
 from ...properties.stream import aims, laws
-from ...properties.stream.afresh import first_answer
 from ..core.declarations import Target
 from ..core.errors import CannotRun
 from . import masked, masked_declaring
@@ -83,4 +82,4 @@ def target(
         lambda backend: StreamFunction(function, declaration, device_of(backend), reorder, rewind),
         sizes_are_required=max_tokens is not None,
     )
-    return replace(made, run_part=in_the_engines_terms(name)(first_answer))
+    return replace(made, run_part=in_the_engines_terms(name)(laws.run_part))

@@ -6,13 +6,12 @@ from typing import Any
 
 import torch
 
-from ...properties.kit.finding import Misdeclared
+from ...properties.kit.finding import Misdeclared, Raised
 from ...properties.kit.outputs import leaves
 from ...properties.masked.declaration import Declaration
-from ...properties.masked.protocol import Batch
-from ...properties.stream.scripts import Draft, Script
+from ...properties.masked.protocol import Answer, Batch
+from ...properties.stream.scripts import Draft, Reorder, Script
 from ...properties.trace import trace
-from ..core.engine.inside.open_target import seed_generators
 from .masked_tensors import Leaves, TensorFunction
 
 OFFERED = ("state", "mask", "position_ids", "device")
@@ -27,7 +26,7 @@ class _Stream:
     def __init__(self, function: Callable[..., Any], mask: torch.Tensor, device: str) -> None:
         self._function, self._device = function, device
         self._wanted = [name for name in OFFERED if name in inspect.signature(function).parameters]
-        self._mask = mask
+        self.mask = mask
         """Of the first chunk and more. All padding lies there."""
         self.state: Any = None
         self.tokens = 0
@@ -35,7 +34,7 @@ class _Stream:
     def feed(self, inputs: Tensors, size: int) -> dict[str, Any]:
         trace.at_step(0)  # Each call has the whole time limit.
         self.tokens += size
-        mask = torch.nn.functional.pad(self._mask, (0, self.tokens - self._mask.shape[1]), value=True)
+        mask = torch.nn.functional.pad(self.mask, (0, self.tokens - self.mask.shape[1]), value=True)
         position_ids = (mask.cumsum(1) - 1).clamp(min=0)[:, -size:].contiguous()
         offered = {"state": self.state, "mask": mask, "position_ids": position_ids, "device": self._device}
         copies = {name: each.clone(memory_format=torch.contiguous_format) for name, each in inputs.items()}
@@ -62,6 +61,15 @@ def _fits(output: Any, rows: int, size: int) -> bool:
     return isinstance(output, torch.Tensor) and output.shape[:2] == (rows, size)
 
 
+def _active_part(output: Any, rows: list[int], is_active: torch.Tensor) -> Any:
+    """Those rows, with 0 for padding. They are read back by the mask that the rows had at first."""
+    if not _fits(output, *is_active.shape):
+        return output
+    chosen = output[rows]
+    chosen[~is_active.to(chosen.device)] = 0
+    return chosen
+
+
 def _joined(outputs: list[Any], rows: int, sizes: list[int]) -> Any:
     """Or that of a chunk which it does not fit, so that the whole has the wrong shape."""
     for output, size in zip(outputs, sizes, strict=True):
@@ -83,6 +91,17 @@ class StreamFunction(TensorFunction):
         self._reorder, self._rewind = reorder, rewind
         self._wanted, self._defaults = ["mask"], []
 
+    def call(self, batch: Batch, *, seed: int = 0, rounding: int | None = None) -> Answer:
+        if isinstance(batch.script, Script) and batch.script.earlier:
+            try:
+                super().call(batch.script.earlier._replace(precision=batch.precision), seed=seed)
+            except Raised as raised:
+                if raised.failed_check:
+                    raise
+                # The function may take no such stream. It is abandoned there, and must still leave nothing.
+                trace.mark("an earlier stream that raised")
+        return super().call(batch, seed=seed, rounding=rounding)
+
     def _chunk(self, inputs: Tensors, start: int, size: int) -> Tensors:
         declared = self.declaration.inputs
         return {
@@ -91,41 +110,48 @@ class StreamFunction(TensorFunction):
 
     def _run(self, batch: Batch, arguments: dict[str, Any], seed: int) -> Leaves:
         mask, script = arguments.pop("mask"), batch.script
-        if isinstance(script, Script) and script.earlier:
-            earlier = script.earlier._replace(precision=batch.precision)
-            self._run(earlier, {**self._inputs(earlier), "mask": self._offered("mask", earlier)}, seed)
-            seed_generators(seed)
         stream, (rows, width) = _Stream(self._function, mask, self._device), mask.shape
         sizes = script.sizes(width) if isinstance(script, Script) else [width]
-        chunks = self._feed(stream, batch, arguments, sizes)
+        if isinstance(script, Script) and script.reorder:
+            chunks = self._feed_and_reorder(stream, arguments, sizes, script.reorder)
+        else:
+            chunks = self._feed(stream, arguments, sizes, batch)
         names = dict.fromkeys(name for chunk in chunks for name in chunk)
         joined = {name: _joined([chunk.get(name) for chunk in chunks], rows, sizes) for name in names}
         return Leaves({name: each for name, each in joined.items() if each is not None}, {}, [])
 
-    def _feed(self, stream: _Stream, batch: Batch, inputs: Tensors, sizes: list[int]) -> list[dict[str, Any]]:
+    def _feed(self, stream: _Stream, inputs: Tensors, sizes: list[int], batch: Batch) -> list[dict[str, Any]]:
         """The outputs of each chunk."""
-        script, chunks = batch.script, list[dict[str, Any]]()
-        reorder, draft = (script.reorder, script.draft) if isinstance(script, Script) else (None, None)
-        order = torch.tensor(reorder.order if reorder else [], dtype=torch.int64, device=self._device)
+        draft, chunks = batch.script.draft if isinstance(batch.script, Script) else None, []
         for number, size in enumerate(sizes):
             chunk = self._chunk(inputs, stream.tokens, size)
-            if reorder:
-                # An input of the whole row goes with the row that it follows, for good.
-                is_early, declared = number <= reorder.after, self.declaration.inputs
-                follows = {
-                    n for n in chunk if (reorder.from_the_start if is_early else not declared[n].per_token)
-                }
-                chunk = {name: each[order] if name in follows else each for name, each in chunk.items()}
-            if draft and number == draft.after:
+            if draft and number in draft.after:
                 chunks.append(self._feed_with_a_draft(stream, chunk, size, draft, batch))
             else:
                 chunks.append(stream.feed(chunk, size))
-            if reorder and number == reorder.after and not reorder.from_the_start:
-                stream.change_state("reorder", self._reorder, order.clone())
-                chunks = [
-                    {n: each[order] if _fits(each, len(order), size) else each for n, each in own.items()}
-                    for own, size in zip(chunks, sizes, strict=False)
-                ]
+        return chunks
+
+    def _feed_and_reorder(
+        self, stream: _Stream, inputs: Tensors, sizes: list[int], reorder: Reorder
+    ) -> list[dict[str, Any]]:
+        """The outputs of each chunk, in the order that the rows have in the end."""
+        mask, declared, chunks = stream.mask, self.declaration.inputs, []
+        in_the_end, unmoved = reorder.sources(range(len(sizes))), list(range(len(mask)))
+        for number, size in enumerate(sizes):
+            so_far, to_come = reorder.sources(range(number)), reorder.sources(range(number, len(sizes)))
+            # A row's padding, and its inputs of the whole row, go with its state.
+            origins, speakers = (in_the_end, to_come) if reorder.from_the_start else (so_far, unmoved)
+            start, stream.mask = stream.tokens, mask[origins]
+            chunk = {
+                name: each[speakers if declared[name].per_token else origins]
+                for name, each in self._chunk(inputs, start, size).items()
+            }
+            outputs, is_active = stream.feed(chunk, size), mask[in_the_end, start : start + size]
+            rows = unmoved if reorder.from_the_start else to_come
+            chunks.append({name: _active_part(each, rows, is_active) for name, each in outputs.items()})
+            if number in reorder.orders and not reorder.from_the_start:
+                order = torch.tensor(reorder.orders[number], device=self._device)
+                stream.change_state("reorder", self._reorder, order)
         return chunks
 
     def _feed_with_a_draft(

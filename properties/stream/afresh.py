@@ -11,10 +11,10 @@ from .cases import Chunks
 from .scripts import script_of
 
 
-def first_answer(subject: MaskedSubject, case: Case[Chunks], part: tuple[int]) -> Answer | None:
+def first_answer(subject: MaskedSubject, case: Case[Chunks], in_float64: bool) -> Answer | None:
     """What the fresh process runs. None if the stream raises."""
     side = Arrangement("", [lay_out(case.rows.lengths)], script=script_of(case))
-    done = Trial(subject, case.rows, "float64" if part[0] else "float32").run(side)
+    done = Trial(subject, case.rows, "float64" if in_float64 else "float32").run(side)
     return None if done.raised else done.answers[0]
 
 
@@ -29,7 +29,7 @@ class Afresh:
     def call(self, batch: Batch, *, seed: int = 0, rounding: int | None = None) -> Answer:
         if batch.script is self._script and batch.precision not in self._asked:
             self._asked.add(batch.precision)
-            if answer := trace.in_a_fresh_process((int(batch.precision == "float64"),)):
+            if answer := trace.in_a_fresh_process((int(batch.precision == "float64"), None, None)):
                 return answer
         return self._subject.call(batch, seed=seed, rounding=rounding)
 

@@ -8,9 +8,12 @@ from ..kit import sizes
 from ..masked.aims import MAX_REDRAW, Aim, Drawing, later_tokens
 from ..masked.cases import Padding
 from .cases import AnyStream, Chunks, EarlierStream, LaterTokens, Reordering, Rewinding
+from .fitting import takes_any_chunks, takes_padding
 
 # Each costs a call, so a long row decodes only its end. That is still past most windows and blocks.
 _MAX_DECODED_TOKENS = 40
+# Rows of these lengths decode their whole second half. Some caches act only once in so many steps.
+_LONG_DECODINGS = (127, 255, 511)
 _SHORT_TOKENS = 10
 _AFRESH_SHARE = 0.125
 
@@ -18,6 +21,12 @@ _AFRESH_SHARE = 0.125
 def _decoding(drawing: Drawing) -> Chunks:
     most = min(min(drawing.lengths) - 1, _MAX_DECODED_TOKENS)
     return Chunks(tail=[1] * (most if drawing.random.random() < 0.25 else drawing.random.randint(1, most)))
+
+
+def _perhaps_a_long_decoding(drawing: Drawing) -> Chunks:
+    """A long one starts just before a power of two, and so fills one block or page and opens the next."""
+    length = min(drawing.lengths)
+    return Chunks(tail=[1] * (length // 2 + 3)) if length in _LONG_DECODINGS else _decoding(drawing)
 
 
 def _chunks(drawing: Drawing) -> Chunks:
@@ -29,12 +38,16 @@ def _chunks(drawing: Drawing) -> Chunks:
     if length > _SHORT_TOKENS:
         # Each long length is tried once. Its last edge, and the same at half that, are not left to chance.
         chosen = [edges[-1], edges[-4], *chosen[2:]]
+        if length > edges[-1] + 1:
+            # Single tokens cross a power of two. What those lose shows only in the tokens after them.
+            chosen += edges[-3:]
     cuts = sorted(set(chosen))
     return Chunks(tail=[end - start for start, end in pairwise([*cuts, length])])
 
 
 def _any_cuts(drawing: Drawing) -> Chunks:
-    return _decoding(drawing) if drawing.random.random() < 0.5 else _chunks(drawing)
+    decodes = drawing.random.random() < 0.5 or not takes_any_chunks(drawing.declaration)
+    return _decoding(drawing) if decodes else _chunks(drawing)
 
 
 def _perhaps_whole(drawing: Drawing) -> Chunks:
@@ -68,11 +81,23 @@ def _earlier_stream(drawing: Drawing) -> EarlierStream:
     )
 
 
+def _again(drawing: Drawing) -> int:
+    return drawing.random.choice([0, 1, 2])
+
+
+def _pads(drawing: Drawing) -> list[int]:
+    if not takes_padding(drawing.declaration) or drawing.random.random() < 0.5:
+        return []
+    return [drawing.random.choice([0, 0, 1, 2, length // 2]) for length in drawing.lengths]
+
+
 def _reordering(drawing: Drawing) -> Reordering:
     random, tail, rows = drawing.random, _any_cuts(drawing).tail, list(range(len(drawing.lengths)))
     sources = random.choices(rows, k=len(rows)) if random.random() < 0.5 else drawing.shuffled(rows)
     return Reordering(
         tail=tail,
+        again=_again(drawing),
+        pads=_pads(drawing),
         sources=rows[::-1] if sources == rows else sources,
         reorder_after=random.randrange(len(tail)),
     )
@@ -82,6 +107,8 @@ def _rewinding(drawing: Drawing) -> Rewinding:
     random, tail = drawing.random, _any_cuts(drawing).tail
     return Rewinding(
         tail=tail,
+        again=_again(drawing),
+        pads=_pads(drawing),
         redraw=_seed(drawing),
         draft=[random.choice([1, 1, 2, 3, 5]) for _ in range(random.choice([1, 1, 2, 3]))],
         rewind_after=random.randrange(len(tail)),
@@ -99,7 +126,7 @@ def _aim(change_type: type[Padding], draw: Callable[[Drawing], Padding], min_row
     return Aim(change_type, draw, min_rows, equal_lengths=True)
 
 
-DECODING = _aim(Chunks, _decoding)
+DECODING = _aim(Chunks, _perhaps_a_long_decoding)
 CHUNKS = _aim(Chunks, _chunks)
 LATER_TOKENS = _aim(LaterTokens, _later_tokens)
 COMPANY = _aim(Chunks, _perhaps_whole, min_rows=2)

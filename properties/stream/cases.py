@@ -54,9 +54,24 @@ class EarlierStream(Chunks, Redraw):
 
 
 @dataclass(frozen=True)
-class Reordering(Chunks):
+class Interrupted(Chunks):
+    """The state is changed between two chunks."""
+
+    again: int = 0
+    """After how many of the next chunks that happens too."""
+    pads: list[int] = field(default_factory=list)
+    """For each row, how many tokens it gives up for padding on the left, if the function takes that."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _require_counts("again", [self.again], 0)
+        _require_counts("pads", self.pads, 0)
+
+
+@dataclass(frozen=True)
+class Reordering(Interrupted):
     sources: list[int] = field(default_factory=list)
-    """For each row, the one that it follows."""
+    """For each row, the one that it follows. Each further reordering rotates this list by one."""
     reorder_after: int = 0
     """The number of a chunk."""
 
@@ -67,7 +82,7 @@ class Reordering(Chunks):
 
 
 @dataclass(frozen=True)
-class Rewinding(Chunks, Redraw):
+class Rewinding(Interrupted, Redraw):
     draft: list[int] = _sizes()
     """The sizes of the chunks that are fed and then taken back."""
     rewind_after: int = 0

@@ -1,7 +1,8 @@
 """The eight laws. Each feeds a case's rows in two ways, and requires the same outputs from both."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
+from functools import wraps
 from typing import Any
 
 from ..kit.inputs import PerToken
@@ -15,22 +16,49 @@ from ..masked.judging import expect_same
 from ..masked.protocol import MaskedSubject
 from ..masked.reading import CaseReader
 from ..masked.snapshot import outputs_as_text
-from . import aims, scripts
-from .afresh import Afresh
+from . import aims, left_over, scripts
+from .afresh import Afresh, first_answer
 from .cases import AnyStream, Chunks, EarlierStream, LaterTokens, Reordering, Rewinding
+from .fitting import fitted
 from .scripts import Script, script_of
 
 ALWAYS = ("decoding-agrees", "chunks-agree", "future-inert", "row-alone", "fresh-start")
 AIMS: dict[str, Aim] = {}
 """By a law's name, without `stream.`."""
 
+_MAX_NAMED_SOURCES = 6
 _EXAMPLE = Declaration({"x": PerToken()}, "token", min_tokens=2, layout="left", carries_state=True)
 
 
 def _law(name: str, sentence: str, aim: Aim) -> Callable[[Check[Case[Any]]], Check[Case[Any]]]:
     AIMS[name] = aim
-    return law(
+    register = law(
         f"stream.{name}", sentence, CaseReader(aim), lambda _: strategies.cases(_EXAMPLE, aim), kernel=True
+    )
+
+    def declare(check: Check[Case[Any]]) -> Check[Case[Any]]:
+        @wraps(check)
+        def check_the_fitted_case(subject: MaskedSubject, case: Case[Any]) -> None:
+            case = fitted(subject.declaration, case)
+            with left_over.blaming_what_is_left_over(subject, case):
+                check(subject, case)
+
+        return register(check_the_fitted_case)
+
+    return declare
+
+
+def run_part(subject: MaskedSubject, case: Case[Chunks], part: tuple[int | None, ...]) -> object:
+    """What a fresh process is asked: whether so many rows fail, or else its answer in one precision."""
+    case, (in_float64, rows, one_call) = fitted(subject.declaration, case), part
+    if rows:
+        return left_over.failure(subject, case, rows, one_call) is not None
+    return first_answer(subject, case, bool(in_float64))
+
+
+def _after(chunks: Collection[int]) -> str:
+    return (
+        f"after chunk {min(chunks)}" if len(chunks) == 1 else f"after chunks {min(chunks)} to {max(chunks)}"
     )
 
 
@@ -101,8 +129,10 @@ def left_padding_inert(subject: MaskedSubject, case: Case[Chunks]) -> None:
 def reorder_follows(subject: MaskedSubject, case: Case[Reordering]) -> None:
     plain, other = (scripts.with_reordering(case, from_the_start=each) for each in (True, False))
     assert other.reorder is not None
-    order = other.reorder.order
-    title = f"reordered{'' if order[6:] else f' by {order}'} after chunk {other.reorder.after}"
+    orders = other.reorder.orders
+    is_short = len(orders) * len(case.rows.lengths) <= _MAX_NAMED_SOURCES
+    by = f" by {', '.join(map(str, orders.values()))}" if is_short else ""
+    title = f"reordered{by} {_after(orders)}"
     expect_same(
         subject, case.rows, fed_by(plain, case, "in that order from the start"), fed_by(other, case, title)
     )
@@ -112,11 +142,12 @@ def reorder_follows(subject: MaskedSubject, case: Case[Reordering]) -> None:
 def rewind_forgets(subject: MaskedSubject, case: Case[Rewinding]) -> None:
     script = scripts.with_a_draft(subject.declaration, case)
     assert script.draft is not None
-    title = f"{script.draft.batch.grid.shape[1]} more after chunk {script.draft.after}, taken back"
+    title = f"{script.draft.batch.grid.shape[1]} more {_after(script.draft.after)}, taken back"
     expect_same(subject, case.rows, fed_by(script_of(case), case), fed_by(script, case, title))
 
 
 def snapshot(subject: MaskedSubject, case: Case[AnyStream]) -> Iterator[tuple[str, str]]:
+    case = fitted(subject.declaration, case)
     laws, script = subject.declaration.laws, script_of(case)
     if case.change.sources and "reorder-follows" in laws:
         script = scripts.with_reordering(case, from_the_start=False)

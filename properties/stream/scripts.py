@@ -10,7 +10,7 @@ from ..masked.batches import Batches
 from ..masked.cases import Case, Rows
 from ..masked.declaration import Declaration
 from ..masked.protocol import Batch
-from .cases import Chunks, EarlierStream, Reordering, Rewinding
+from .cases import Chunks, EarlierStream, Interrupted, Reordering, Rewinding
 
 _MAX_NAMED_CHUNKS = 5
 # Apart from the values that `future-inert` draws, and from those with which a finding is looked into.
@@ -18,14 +18,23 @@ _FIRST_REDRAW = 50
 
 
 class Reorder(NamedTuple):
-    after: int
-    order: list[int]
+    orders: dict[int, list[int]]
+    """By the chunk that each follows."""
     from_the_start: bool
-    """Each row is then fed the tokens of the one that it follows, and `reorder` is not called."""
+    """Each row is then fed the tokens of those that it follows, and `reorder` is not called."""
+
+    def sources(self, chunks: range) -> list[int]:
+        """For each row, the one that it follows through the reorderings after those chunks."""
+        sources = list(range(len(next(iter(self.orders.values())))))
+        for after, order in self.orders.items():
+            if after in chunks:
+                sources = [sources[row] for row in order]
+        return sources
 
 
 class Draft(NamedTuple):
-    after: int
+    after: range
+    """The chunks that it follows."""
     batch: Batch
     """Its script cuts it."""
     joined: bool
@@ -49,9 +58,9 @@ class Script:
         return np.repeat(np.arange(len(sizes)), sizes)
 
     def most_tokens(self, width: int) -> int:
-        if self.draft:
-            return max(width, sum(self.sizes(width)[: self.draft.after + 1]) + self.draft.batch.grid.shape[1])
-        return max(width, self.earlier.grid.shape[1]) if self.earlier else width
+        if not self.draft:
+            return width
+        return max(width, sum(self.sizes(width)[: self.draft.after.stop]) + self.draft.batch.grid.shape[1])
 
     def title(self, width: int) -> str:
         first, *later = sizes = self.sizes(width)
@@ -83,22 +92,26 @@ def after_an_earlier_stream(declaration: Declaration, case: Case[EarlierStream])
     return replace(script_of(case), earlier=earlier)
 
 
-def _some_chunk_but_the_last(case: Case[Chunks], number: int) -> int:
-    return number % max(1, len(script_of(case).sizes(max(case.rows.lengths))) - 1)
+def _interrupted_chunks(case: Case[Interrupted], number: int) -> range:
+    """Those after which the state is changed. The last is not among them, unless it is the only one."""
+    count = max(1, len(script_of(case).sizes(max(case.rows.lengths))) - 1)
+    return range(count)[number % count :][: 1 + case.change.again]
 
 
 def with_reordering(case: Case[Reordering], *, from_the_start: bool) -> Script:
     count, sources = len(case.rows.lengths), case.change.sources or [0]
-    order = [sources[row % len(sources)] % count for row in range(count)]
-    after = _some_chunk_but_the_last(case, case.change.reorder_after)
-    return replace(script_of(case), reorder=Reorder(after, order, from_the_start))
+    orders = {
+        after: [sources[(row + turn) % len(sources)] % count for row in range(count)]
+        for turn, after in enumerate(_interrupted_chunks(case, case.change.reorder_after))
+    }
+    return replace(script_of(case), reorder=Reorder(orders, from_the_start))
 
 
 def with_a_draft(declaration: Declaration, case: Case[Rewinding]) -> Script:
     """The draft is cut short where the stream would pass `max_tokens`."""
     rows, change, script = case.rows, case.change, script_of(case)
-    after = _some_chunk_but_the_last(case, change.rewind_after)
-    room = max(1, declaration.max_tokens - sum(script.sizes(max(rows.lengths))[: after + 1]))
+    after = _interrupted_chunks(case, change.rewind_after)
+    room = max(1, declaration.max_tokens - sum(script.sizes(max(rows.lengths))[: after.stop]))
     sizes = change.draft if 0 < sum(change.draft) <= room else [1]
     draft = _other_stream(declaration, rows, change.redraw, len(rows.lengths), sizes)
     return replace(script, draft=Draft(after, draft, change.joined))

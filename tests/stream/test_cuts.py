@@ -1,5 +1,6 @@
 """What a function is fed, against the oracle."""
 
+from itertools import accumulate
 from random import Random
 
 import pytest
@@ -80,20 +81,20 @@ def test_chunks(recorder, law):
 def test_reordering(recorder, from_the_start):
     for case, rows in recorder.cases("reorder-follows"):
         script = scripts.with_reordering(case, from_the_start=from_the_start)
-        cut = sum(
-            map(len, oracle.chunks(rows[0], case.change.tail, len(rows[0]))[: case.change.reorder_after + 1])
-        )
-        assert (
-            recorder.feed(case, script)
-            == recorder.read
-            == oracle.after_reordering(rows, case.change.sources, cut)
-        )
+        sizes, change, expected = scripts.script_of(case).sizes(len(rows[0])), case.change, rows
+        cuts = list(accumulate(sizes[:-1]))[change.reorder_after :][: 1 + change.again]
+        for turn, cut in enumerate(cuts):
+            turn %= len(rows)
+            expected = oracle.after_reordering(expected, change.sources[turn:] + change.sources[:turn], cut)
+        assert recorder.feed(case, script) == recorder.read == expected
 
 
 def test_rewinding(recorder):
     for case, rows in recorder.cases("rewind-forgets"):
         assert recorder.feed(case, scripts.with_a_draft(recorder.declaration, case)) == recorder.read == rows
-        assert sum(len(chunk[0]) for chunk in recorder.chunks) == len(rows[0]) + sum(case.change.draft)
+        drafts = min(1 + case.change.again, len(case.change.tail) - case.change.rewind_after)
+        fed = sum(len(chunk[0]) for chunk in recorder.chunks)
+        assert fed == len(rows[0]) + drafts * sum(case.change.draft)
 
 
 def test_an_earlier_stream_comes_first(recorder):

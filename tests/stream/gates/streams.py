@@ -1,5 +1,6 @@
 """Functions that carry a state. Each is correct with no `fault`."""
 
+from dataclasses import dataclass
 from functools import partial
 
 import torch
@@ -109,3 +110,60 @@ def causal_convolution(x, state, fault):
     KEPT["buffer"] = x[0, -1, 0].item()
     mean = 1e-3 * outputs.mean(0) if fault == "the batch's mean" else 0
     return {"outputs": outputs + mean, "signs": (x > 0).numpy()}, both[:, :, -2:]
+
+
+@dataclass
+class Pages:
+    """A preallocated cache. A reordering moves no values, only the table that says where each row's are."""
+
+    values: torch.Tensor
+    table: torch.Tensor
+    padding: torch.Tensor
+    tokens: int = 0
+    decoded: int = 0
+    was_rewound: bool = False
+
+
+def reorder_pages(pages, order, fault):
+    rows = torch.arange(len(order))[:, None].expand_as(pages.table)
+    table = rows if fault == "a second reordering forgets the first" else pages.table
+    pages.table = torch.cat([table[order, : pages.tokens], rows[:, pages.tokens :]], dim=1)
+    pages.padding = pages.padding if fault == "padding stays in its row" else pages.padding[order]
+    return pages
+
+
+def rewind_pages(pages, count, fault):
+    pages.tokens -= count - (fault == "a second rewind keeps a token" and pages.was_rewound)
+    pages.padding = pages.padding * (fault != "a rewind forgets the padding")
+    pages.was_rewound = True
+    return pages
+
+
+@declare(
+    {"x": PerToken()},
+    {
+        "a second reordering forgets the first": "reorder-follows",
+        "padding stays in its row": "reorder-follows",
+        "a second rewind keeps a token": "rewind-forgets",
+        "a rewind forgets the padding": "rewind-forgets",
+        "a single token at 256 is not stored": "chunks-agree",
+        "decoding step 256 is not stored": "decoding-agrees",
+    },
+    reorder=reorder_pages,
+    rewind=rewind_pages,
+)
+def paged_sum(x, state, mask, fault):
+    (rows, size), places = x.shape, torch.arange(1200)
+    table = torch.arange(rows)[:, None].expand(rows, len(places))
+    pages = state or Pages(x.new_zeros(table.shape), table, (~mask).sum(1, keepdim=True))
+    start, pages.tokens = pages.tokens, pages.tokens + size
+    pages.decoded += size == 1
+    pages.values[:, start : pages.tokens] = x
+    sums = (pages.values.gather(0, pages.table) * (places >= pages.padding)).cumsum(1)
+    is_lost = {
+        "a single token at 256 is not stored": (start, size) == (256, 1),
+        "decoding step 256 is not stored": pages.decoded == 256,
+    }
+    if is_lost.get(fault):
+        pages.values[:, start] = 0
+    return sums[:, start : pages.tokens], pages
