@@ -117,6 +117,15 @@ def _shorter_rows(case: Case[Any], shortest: int) -> Iterator[Case[Any]]:
             yield _with_lengths(case, [*lengths[:row], shorter, *lengths[row + 1 :]])
 
 
+def _shorter_last_chunk(case: Case[Any], shortest: int) -> Iterator[Case[Any]]:
+    """A stream's cuts count from its end. They stay where they are if its rows lose as many tokens."""
+    *kept, last = getattr(case.change, "tail", None) or [0]
+    for size in _lower(last, 0):
+        lengths = [length - (last - size) for length in case.rows.lengths]
+        if min(lengths) >= shortest:
+            yield _with(_with_lengths(case, lengths), tail=[*kept, size] if size else kept)
+
+
 def _less(value: Any) -> Iterator[Any]:
     """Of a number, of a list that may lose items, or of a filler."""
     if isinstance(value, int):
@@ -175,6 +184,7 @@ def shrink(declaration: Declaration, case: Case[Any], still_fails: Callable[[Cas
             partial(_fewer_rows, declaration),
             _smaller_groups,
             partial(_shorter_rows, shortest=declaration.min_tokens),
+            partial(_shorter_last_chunk, shortest=declaration.min_tokens),
             partial(_less_along_other_axes_and_of_context, shortest=declaration.min_tokens),
             _smaller_changes,
         )
