@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from hypothesis.strategies import SearchStrategy
 
+from ...properties.kit.finding import Cause
 from ...properties.law import Law, Reader, Scope
 from ...properties.trace import Peer
 from .engine.codec import encode
@@ -55,6 +56,8 @@ class Target:
     large: LargeCases | None = None
     run_part: Callable[[Any, Any, Any], object] | None = None
     """From the opened target, a case and a part: the answer to `trace.in_a_fresh_process(part)`."""
+    causes: Callable[[Any, str, Any, Sequence[str]], dict[str, Cause]] | None = None
+    """From the opened target, a law's id, a case that breaks it and some outputs: the cause of each."""
     may_be_its_own_subject: bool = False
     """Whether a hang in a gate that imports no subject is a finding."""
     preloads: tuple[str, ...] = ()

@@ -9,6 +9,7 @@ from ...properties import LAWS, Law
 from ...properties.masked import strategies
 from ...properties.masked.aims import ANY_BATCH, Aim
 from ...properties.masked.cases import Case
+from ...properties.masked.causes import causes
 from ...properties.masked.declaration import Declaration
 from ...properties.masked.laws import AIMS
 from ...properties.masked.protocol import MaskedSubject
@@ -75,6 +76,7 @@ class Family(NamedTuple):
                 ),
                 required=sizes_are_required,
             ),
+            causes=lambda subject, law, case, outputs: causes(subject, LAWS[law].check, case, outputs),
             may_be_its_own_subject=True,
             # DistributedDataParallel and the optimizers import it as they run.
             preloads=("torch._dynamo",) if declaration.ranks else (),

@@ -11,7 +11,8 @@ import torch
 from ...properties.kit.finding import Misdeclared, NothingToCheck, Raised
 from ...properties.kit.inputs import Input
 from ...properties.kit.outputs import Array, as_array, end_to_end, exact_text, leaves, value_of
-from ...properties.masked.declaration import Declaration
+from ...properties.kit.recording import Recording
+from ...properties.masked.declaration import Declaration, gradient_name
 from ...properties.masked.offers import offers
 from ...properties.masked.protocol import Answer, Batch, Gather, RowList
 from ...properties.trace import trace
@@ -19,6 +20,7 @@ from ..core.engine.inside.open_target import seed_generators
 from .calling import Calls
 from .masked_parameters import given_to, left_to_their_defaults
 from .ranks import Ranks
+from .recording import Recorder
 from .rounding import OtherRounding, RandomDraws, generator_state
 
 
@@ -56,7 +58,7 @@ class TensorFunction:
         self._function, self._device, self._calls = function, device, Calls()
         self._wanted, self._offers = given_to(function, declaration), offers(declaration)
         self._defaults = left_to_their_defaults(function, declaration)
-        self._ranks = Ranks(self._call_as_a_rank) if declaration.ranks else None
+        self._ranks = Ranks(self._work_as_a_rank) if declaration.ranks else None
 
     def call(self, batch: Batch, *, seed: int = 0, rounding: int | None = None) -> Answer:
         return self._call(
@@ -66,14 +68,25 @@ class TensorFunction:
     def call_on_ranks(
         self, batches: Sequence[Batch], *, seed: int = 0, rounding: int | None = None
     ) -> list[Answer]:
+        return self._on_ranks("call", batches, seed=seed, rounding=rounding)
+
+    def record(self, batches: Sequence[Batch], *, on_ranks: bool) -> list[Recording]:
+        return self._on_ranks("_record", batches) if on_ranks else list(map(self._record, batches))
+
+    def _record(self, batch: Batch) -> Recording:
+        recorder = Recorder()
+        self._call(batch, 0, lambda masks: recorder, recorder.keep_outputs)
+        return recorder.recording
+
+    def _on_ranks(self, method: str, batches: Sequence[Batch], **options: object) -> list[Any]:
         assert self._ranks is not None
         if self._device == "cuda":
             raise NothingToCheck("ranks run on the CPU, so a kernel runs on them in the interpreter")
-        return self._ranks.run([(batch, seed, rounding, self.is_a_row_list) for batch in batches])
+        return self._ranks.run([(method, batch, options, self.is_a_row_list) for batch in batches])
 
-    def _call_as_a_rank(self, task: tuple[Batch, int, int | None, dict[str, bool]]) -> Answer:
-        batch, seed, rounding, self.is_a_row_list = task
-        return self.call(batch, seed=seed, rounding=rounding)
+    def _work_as_a_rank(self, task: tuple[str, Batch, dict[str, object], dict[str, bool]]) -> object:
+        method, batch, options, self.is_a_row_list = task
+        return getattr(self, method)(batch, **options)
 
     def random_draws(self, batch: Batch) -> list[object]:
         seed_generators()
@@ -103,7 +116,11 @@ class TensorFunction:
         return value if isinstance(value, int) else torch.from_numpy(np.array(value)).to(self._device)
 
     def _call(
-        self, batch: Batch, seed: int, watching: Callable[[list[torch.Tensor]], AbstractContextManager[Any]]
+        self,
+        batch: Batch,
+        seed: int,
+        watching: Callable[[list[torch.Tensor]], AbstractContextManager[Any]],
+        show_tensors: Callable[[dict[str, Any]], None] = lambda outputs: None,
     ) -> Answer:
         inputs = self._inputs(batch)
         sources = {name: inputs[name].requires_grad_() for name in self.declaration.grad}
@@ -125,6 +142,7 @@ class TensorFunction:
         if sums := list(self._weighted_sums(batch, found)) if sources else []:
             with self._calls.to_the_target(runs_its_graph=True), watch:
                 torch.autograd.backward(sums)
+        show_tensors(found | {gradient_name(name): each.grad for name, each in sources.items()})
         gradients = {name: value_of(each.grad) for name, each in sources.items() if each.grad is not None}
         return Answer(outputs, gradients, lists, left_out)
 

@@ -1,14 +1,14 @@
 """Watches torch's operators: to round them in another way, or to see which of them draw random numbers."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from random import Random
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from ...properties.trace import trace
+from .operators import Watcher, tensors_in, unit_of
 
 # These only choose or move values. Were their results moved, a row's maximum would equal none of its values.
 _EXACT = {
@@ -32,30 +32,11 @@ _BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 _HALF_PRECISION = "not compared: gaps of a few percent, which half precision may explain"
 
 
-def _tensors(values: Iterable[Any]) -> Iterator[torch.Tensor]:
-    for value in values:
-        if isinstance(value, torch.Tensor):
-            yield value
-        elif isinstance(value, list | tuple):
-            yield from _tensors(value)
-
-
 def _memory(tensor: torch.Tensor) -> int:
     return tensor.untyped_storage().data_ptr()
 
 
-def _unit(tensor: torch.Tensor) -> float:
-    return torch.finfo(tensor.dtype).eps if tensor.is_floating_point() and tensor.element_size() > 1 else 0.0
-
-
-class _Mode(TorchDispatchMode):
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        """Or torch imports its compiler at the first operator, which takes seconds."""
-        return False
-
-
-class OtherRounding(_Mode):
+class OtherRounding(Watcher):
     """Moves each operator's float output by up to one unit of its own dtype.
 
     With `masks`, what follows from them and from constants alone is left as it is, except in a sum. To round
@@ -71,28 +52,28 @@ class OtherRounding(_Mode):
         if "c10d" in func.namespace:  # A collective may still be writing its output.
             return func(*args, **kwargs or {})
         name = func.overloadpacket.__name__.rstrip("_")
-        operands = list(_tensors([args, *(kwargs or {}).values()]))
+        operands = list(tensors_in([args, *(kwargs or {}).values()]))
         sums = _SUMMING.search(name) and not func._schema.is_mutable
         result = func(*self._with_moved_terms(args) if sums else args, **kwargs or {})
-        is_structure = self._follow_the_mask(func, name, operands, list(_tensors([result]))) and not sums
+        is_structure = self._follow_the_mask(func, name, operands, list(tensors_in([result]))) and not sums
         if is_structure or name in _EXACT or "empty" in name or torch.Tag.inplace_view in func.tags:
             return result
-        for output in _tensors([result]):
+        for output in tensors_in([result]):
             is_a_view = not func._schema.is_mutable and _memory(output) in map(_memory, operands)
-            if not is_a_view and (unit := _unit(output)):
+            if not is_a_view and (unit := unit_of(output)):
                 if name not in _CASTS:
                     self._move(output, unit)
                 elif operands[-1].dtype != output.dtype:
-                    self._move(output, max(unit, _unit(operands[-1])))
+                    self._move(output, max(unit, unit_of(operands[-1])))
         return result
 
     def _with_moved_terms(self, args: Sequence[Any]) -> list[Any]:
         """One factor of each term is enough. So the largest of several, often a model's weight, is spared."""
-        floats = [each for each in args if isinstance(each, torch.Tensor) and _unit(each)]
+        floats = [each for each in args if isinstance(each, torch.Tensor) and unit_of(each)]
         spared = max(floats, key=torch.numel) if len(set(map(id, floats))) > 1 else None
         copies = {id(each): each.clone() for each in floats if each is not spared}
         for copy in copies.values():
-            self._move(copy, _unit(copy))
+            self._move(copy, unit_of(copy))
         return [copies.get(id(each), each) for each in args]
 
     def _follow_the_mask(
@@ -127,7 +108,7 @@ def generator_state(device: str) -> bytes:
     return b"".join(generator.get_state().numpy().tobytes() for generator in generators)
 
 
-class RandomDraws(_Mode):
+class RandomDraws(Watcher):
     """Lists the operators that move torch's own generator, each with the shapes that it gave."""
 
     def __init__(self, device: str) -> None:
@@ -141,5 +122,5 @@ class RandomDraws(_Mode):
         before = generator_state(self._device)
         result = func(*args, **kwargs or {})
         if generator_state(self._device) != before:
-            self.draws.append((str(func), [tuple(output.shape) for output in _tensors([result])]))
+            self.draws.append((str(func), [tuple(output.shape) for output in tensors_in([result])]))
         return result

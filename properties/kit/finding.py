@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import NamedTuple
 
 # A leak of exactly ten times the old one must count, however its size was rounded.
 _TENFOLD = 9.9
@@ -21,6 +22,28 @@ class Way(StrEnum):
     @property
     def gives_no_answer(self) -> bool:
         return self in (Way.EXCEPTION, Way.HANG, Way.CRASH)
+
+
+class Line(NamedTuple):
+    file: str
+    number: int
+    function: str
+
+
+@dataclass(frozen=True)
+class Cause:
+    """The line at which two arrangements part."""
+
+    stack: tuple[Line, ...]
+    """It ends with that line."""
+    how: str
+    sure: bool
+    module: str = ""
+    """In a model, such as `layers.0.conv`."""
+    related: tuple[tuple[Line, str], ...] = ()
+    """Other lines to look at, each with the reason."""
+    source: str = ""
+    """The line's text."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +72,7 @@ class Finding:
     """The subject gives no answer however the case is arranged. That counts only if a base gives one."""
     doubt: str = ""
     """Why this may be the gate's mistake. It is then an error, unless a known entry says that it is meant."""
+    cause: Cause | None = None
 
     def is_inherited_from(self, old: "Finding") -> bool:
         """Whether `old`, on the same case, breaks the same output in the same way, as early and as much."""

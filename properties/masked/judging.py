@@ -34,6 +34,14 @@ Pairs = dict[str, tuple[Any, Any]]
 Pairing = Callable[[Trial, Sequence[Run]], Pairs]
 
 
+class Disagreement(Broken):
+    """It keeps what was compared, so that the cause can be looked for."""
+
+    def __init__(self, findings: Sequence[Finding], trial: Trial, sides: Sequence[Arrangement]) -> None:
+        super().__init__(findings)
+        self.trial, self.sides = trial, sides
+
+
 def trial_in_a_precision_that_it_takes(
     subject: MaskedSubject, rows: Rows, sides: Sequence[Arrangement]
 ) -> Trial:
@@ -217,7 +225,7 @@ def _judge(
     if findings:
         if not trace.brief.hasty:
             diagnosis.require_declared_inputs(trial)
-        raise Broken(findings)
+        raise Disagreement(findings, trial, sides)
     return trial
 
 

@@ -170,7 +170,7 @@ def mutate(
             total, caught = len(mutation.planted), len(mutation.with_fate(Fate.CAUGHT))
             progress.show(total - len(mutation.with_fate(Fate.UNDECIDED)), total, f"{caught} caught")
 
-        for look in (first_look, settings):
+        for look in dict.fromkeys((first_look, settings)):
             tasks = [each.task(look) for each in mutation.with_fate(Fate.UNDECIDED)]
             trials.run(tasks, lambda result: None, count)
     mutation.was_stopped = trials.interrupted

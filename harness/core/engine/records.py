@@ -39,6 +39,7 @@ class Settings:
     examples: int | None = None
     """In place of the profile's number. With 0, only saved cases run."""
     shrink: bool = True
+    """Whether a finding is made fit to read: shrunk, and given its cause."""
     large: bool = True
 
     def as_a_probe(self) -> "Settings":
@@ -129,6 +130,7 @@ class Opened(NamedTuple):
     aimed: bool
     requires_large_cases: bool
     may_be_its_own_subject: bool
+    has_causes: bool
 
 
 class Callback:

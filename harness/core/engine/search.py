@@ -10,6 +10,7 @@ from ....properties.kit.finding import Finding, Way
 from ..cases import SavedCase
 from ..errors import CannotRun
 from .case_verdicts import Judge
+from .causes import with_causes
 from .large_cases import LargeCases
 from .records import PROFILES, Counterexample, Job, Outcome, Result
 from .settling import Enough, Settling
@@ -208,13 +209,24 @@ class Search:
         again, before = self._settling.confirm(first, shrunk, earlier, shows)
         if shows(again):
             case = self._saved(again, before)
-            self._found |= {each.output: Counterexample(each, case) for each in self._unsettled(again)}
+            findings = self._explained(self._unsettled(again), again.case)
+            self._found |= {each.output: Counterexample(each, case) for each in findings}
         elif any(each.output == finding.output for each in again.inherited):
             self._keep_inherited(again)
         elif finding.way.gives_no_answer:
             self._passing_fault = Counterexample(finding, self._saved(first), unstable=True)
         else:
             self._found[finding.output] = Counterexample(finding, self._saved(first), unstable=True)
+
+    def _explained(self, findings: list[Finding], case: str) -> list[Finding]:
+        """The time that this takes is not the search's."""
+        job, start = self._job, time.monotonic()
+        if not job.settings.shrink or not job.declared.law:
+            return findings
+        seconds = min(self._settling.limit_seconds, job.budget_seconds - (start - self._started))
+        findings = with_causes(findings, job, case, self._judge.subject, seconds)
+        self._started += time.monotonic() - start
+        return findings
 
     def _saved(self, outcome: Outcome, before: tuple[str, ...] = ()) -> SavedCase:
         result, lines = self._result, self._judge.subject.target().lines(outcome.case)

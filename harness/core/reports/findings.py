@@ -3,10 +3,12 @@
 import shlex
 import textwrap
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ....properties.kit.finding import Finding
 from ..engine.records import Counterexample, Result
+from .causes import cause_lines
 from .wording import count, printable
 
 # A report indents these lines by two.
@@ -118,6 +120,9 @@ def finding_lines(result: Result) -> list[str]:
         lines.append(f"broken outputs: {', '.join(map(_named, every[:_MAX_NAMED_OUTPUTS]))}{more}")
     lines = fitted(lines)
     for found in list(shown.values())[:_MAX_SHOWN_CASES]:
-        lines += fitted([*case_lines(found), *value_lines(found.finding)])
+        cause = found.finding.cause
+        finding = replace(found.finding, where=()) if cause else found.finding
+        lines += fitted([*case_lines(found), *value_lines(finding)])
+        lines += fitted(cause_lines(cause, result.job.side.subject)) if cause else []
         lines += _replay_lines(result, found) if found.path else []
     return lines

@@ -11,6 +11,7 @@ from ..commands.control_tests import Trials
 from ..commands.planning import Examined
 from ..engine.records import Counterexample, Result
 from ..subjects import Subject
+from .causes import cause_json
 from .trials import trials_json
 
 FORMAT = 1
@@ -65,12 +66,15 @@ def _counterexample(found: Counterexample | None) -> dict[str, Any]:
 
 
 def _result(result: Result) -> dict[str, Any]:
+    subject = result.job.side.subject
     return {
         **{name: getattr(result, name) for name in _RESULT_FIELDS},
+        "cause": cause_json(result.failure and result.failure.cause, subject),
         **_counterexample(result.gravest),
         "findings": [
             {
                 **_failure(each.finding),
+                "cause": cause_json(each.finding.cause, subject),
                 "known": bool(each.known),
                 "inherited": each.inherited,
                 "unstable": each.unstable,

@@ -12,6 +12,7 @@ from ..commands.faults import Catch
 from ..commands.planning import Examined
 from ..engine.records import Declared, Result
 from . import wording
+from .causes import annotations
 from .console import STYLES, say, table
 from .findings import case_lines, finding_lines, fitted, value_lines
 from .trials import show_trials
@@ -63,6 +64,8 @@ def show_check(report: Report, findings: Findings) -> None:
             rows.append((law, wording.verdict_of(own), *totals, remarks))
         table(("law", "result", "examples", "seconds", "backends"), rows)
         say(*filter(None, [wording.reached_line(results)]))
+    for annotation in annotations(report.results):
+        print(annotation, flush=True)
     _conclude(wording.summary(report), report.exit_code, wording.problems(report), report.warnings)
 
 

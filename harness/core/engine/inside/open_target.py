@@ -1,5 +1,6 @@
 """Runs the cases of one law on one backend, in the subject's process."""
 
+import linecache
 import pickle
 import random
 import sys
@@ -10,7 +11,7 @@ from typing import Any
 
 from hypothesis.errors import UnsatisfiedAssumption
 
-from .....properties.kit.finding import Broken, Finding, Way
+from .....properties.kit.finding import Broken, Cause, Finding, Way
 from .....properties.trace import Brief, NeedsFreshRun, Peer, trace
 from ...declarations import Fields
 from ...errors import CannotRun, Unsupported
@@ -62,7 +63,14 @@ class OpenTarget:
         target, features = self._target, frozenset(getattr(self._opened, "features", ()))
         missing = self._law.needs - features if self._law else frozenset[str]()
         requires_large_cases = bool(target.large and target.large.required)
-        return Opened(features, missing, target.aimed, requires_large_cases, target.may_be_its_own_subject)
+        return Opened(
+            features,
+            missing,
+            target.aimed,
+            requires_large_cases,
+            target.may_be_its_own_subject,
+            bool(target.causes),
+        )
 
     def lines(self, case: str) -> tuple[str, ...]:
         return tuple(decode(self._case_type, case).lines())
@@ -75,6 +83,17 @@ class OpenTarget:
             return self._run(case, lambda: law.check(self._opened, decoded) or (), brief)
         except NeedsFreshRun as need:
             return need.part
+
+    def causes(self, case: str, outputs: list[str]) -> dict[str, Cause]:
+        assert self._target.causes is not None and self._law is not None
+        trace.restart(Brief(hasty=True))
+        causes = self._target.causes(self._opened, self._law.id, decode(self._case_type, case), outputs)
+        return {output: self._in_the_subject(cause) for output, cause in causes.items()}
+
+    def _in_the_subject(self, cause: Cause) -> Cause:
+        """If the subject is on the stack, the gate above it and the libraries below it are left out."""
+        stack = tuple(line for line in cause.stack if self._gates.finder.owns(line.file)) or cause.stack
+        return replace(cause, stack=stack, source=linecache.getline(stack[-1].file, stack[-1].number).strip())
 
     def run_part(self, case: str, part: bytes) -> Outcome | bytes:
         """Its result, or the outcome of the whole case if it gave none."""
