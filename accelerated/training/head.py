@@ -40,17 +40,16 @@ class Head:
     packed_tokens: int
 
     def logits(self, hidden: Tensor, part: slice | None = None) -> Tensor:
-        """[rows, hidden] to [rows, vocabulary], or to that part of it."""
+        """[rows, hidden] to [rows, vocabulary], or to that part of it. For use where no graph is kept."""
         weight, bias = self.weight, self.bias
         if part is not None:
             weight, bias = weight[part], None if bias is None else bias[part]
         logits = linear(hidden, weight.to(hidden.dtype), None if bias is None else bias.to(hidden.dtype))
         if self.scale != 1:
             logits.mul_(self.scale)
-        if self.softcap is None:
-            return logits
-        tangents = logits.div_(self.softcap).tanh_()
-        return tangents * self.softcap if tangents.requires_grad else tangents.mul_(self.softcap)
+        if self.softcap is not None:
+            logits.div_(self.softcap).tanh_().mul_(self.softcap)
+        return logits
 
     def blocks(self, rows: int) -> Iterator[slice]:
         """One block, unless a shared prefix is scored at so many temperatures that it outgrows the pack."""
@@ -156,9 +155,9 @@ class _Scores(torch.autograd.Function):
                 d_logits = head.logits(states, part)
                 backend.differentiate_(d_logits, block_slopes, head.softcap, entropy)
                 backend.place_(d_picked, d_logits, part.start, local)
-                _add_product_(d_states, d_logits, weight[part].to(hidden.dtype))
+                add_product_(d_states, d_logits, weight[part].to(hidden.dtype))
                 if d_weight is not None:
-                    _add_product_(d_weight[part], d_logits.T, states)
+                    add_product_(d_weight[part], d_logits.T, states)
                 if d_bias is not None:
                     d_bias[part] += d_logits.sum(dim=0)
                 del d_logits
@@ -185,7 +184,7 @@ def _summed_over_equals(values: Tensor, keys: Tensor) -> Tensor:
     return torch.zeros_like(values).index_add_(0, firsts, values)[firsts]
 
 
-def _add_product_(total: Tensor, left: Tensor, right: Tensor) -> None:
+def add_product_(total: Tensor, left: Tensor, right: Tensor) -> None:
     """total += left @ right, where `total` may be wider."""
     if total.dtype == left.dtype:
         total.addmm_(left, right)

@@ -9,6 +9,7 @@ import torch
 from ..planner import PackedGroup
 from ..planner.intake import temperature_of
 from .head import Distributions, Head
+from .logits import whole_logits
 from .softmax import Pairs
 from .tree import upload
 
@@ -69,6 +70,8 @@ def group_outputs(
     autocast = torch.is_autocast_enabled(device_type)
     hidden = hidden.to(torch.get_autocast_dtype(device_type) if autocast else head.weight.dtype)
     hidden = hidden.to(head.weight.device)
+    gathered = dict(_gathered(group, hidden, [place for place, asks in wanted if asks.logits]))
+    tables, head = whole_logits(head, list(gathered.values()))
     askers: dict[tuple[int, float], list[int]] = {}
     for place, asks in wanted:
         if asks.top_k:
@@ -84,8 +87,8 @@ def group_outputs(
             fields[place]["top_k"] = top
     for place in spreads:
         fields[place]["entropy"] = next(scores)
-    for place, states in _gathered(group, hidden, [place for place, asks in wanted if asks.logits]):
-        fields[place]["logits"] = head.logits(states)
+    for place, logits in zip(gathered, tables, strict=True):
+        fields[place]["logits"] = logits
     return [Output(**values) for values in fields]
 
 
