@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch.nn.attention.flex_attention import AuxRequest, flex_attention
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import pad, scaled_dot_product_attention
 
 from .refusals import cannot_share, check_default_scale, check_keywords
 from .tree import Tree
@@ -18,6 +18,17 @@ NAME = "bystander_tree"
 _MIN_FLEX_HEAD_SIZE = 16
 # One kernel for each head shape, grad mode and window. Past torch's default of 8, it would stop compiling.
 _KERNEL_LIMIT = 64
+# For 16-bit heads of size 64 on an H100, where torch's own take 14% longer. At size 128 they are as good.
+_TUNED_TILES = {
+    "fwd_BLOCK_M": 128,
+    "fwd_BLOCK_N": 64,
+    "bwd_BLOCK_M1": 64,
+    "bwd_BLOCK_N1": 64,
+    "bwd_BLOCK_M2": 64,
+    "bwd_BLOCK_N2": 64,
+    "num_stages": 3,
+    "num_warps": 4,
+}
 
 
 class Pass:
@@ -174,23 +185,17 @@ def _flex(
     softcap: float | None,
     sinks: torch.Tensor | None,
 ) -> torch.Tensor:
-    """Each key head is a batch entry, and is repeated with a stride of 0 for the query heads that share it.
-
-    Flex attention's own grouping gives one program a key block's gradient for all those heads. Every
-    completion sees the prompt's keys, so those few programs would run on long after the rest.
-    """
-    key_heads, sharers = key.shape[1], query.shape[1] // key.shape[1]
-
     def padded(part: torch.Tensor) -> torch.Tensor:
-        """[key heads, sharers, padded rows, size]"""
-        _, heads, rows, size = part.shape
-        whole = part.new_zeros(tree.padded_length, heads, max(size, _MIN_FLEX_HEAD_SIZE))
-        whole[:rows, :, :size] = part.squeeze(0).transpose(0, 1)
-        whole = whole.unflatten(1, (key_heads, -1)).permute(1, 2, 0, 3).expand(-1, sharers, -1, -1)
-        torch._dynamo.mark_static(whole, [0, 1, 3])
+        """[padded rows, heads, size], which is the order in which the model's projections lie in memory."""
+        by_row = part.squeeze(0).transpose(0, 1)
+        if by_row.shape[-1] < _MIN_FLEX_HEAD_SIZE:
+            by_row = pad(by_row, (0, _MIN_FLEX_HEAD_SIZE - by_row.shape[-1]))
+        # The backward of `cat` is a view, where that of `pad` or of an assignment makes copies.
+        whole = torch.cat([by_row, by_row.new_zeros(tree.padded_length - tree.length, *by_row.shape[1:])])
+        torch._dynamo.mark_static(whole, [1, 2])
         return whole
 
-    kernel = _kernel(scale, softcap, with_totals=sinks is not None)
+    kernel = _kernel(scale, softcap, with_totals=sinks is not None, tuned=_has_tuned_tiles(query, value))
     # Lengths are symbolic, even one that happens to equal a head count; the scale and cap must be constants.
     dynamo: Any = torch._dynamo.config
     shapes: Any = torch.fx.experimental._config  # pyright: ignore[reportAttributeAccessIssue]
@@ -199,28 +204,48 @@ def _flex(
         shapes.patch(use_duck_shape=False),
     ):
         output, log_totals = kernel(padded(query), padded(key), padded(value), tree.block_mask(window))
-    output = output.flatten(0, 1)[None, :, : tree.length, : value.shape[-1]]
+    output = output[: tree.length, :, : value.shape[-1]].transpose(0, 1)[None]
     if sinks is None:
         return output
     return _drained(output, log_totals.flatten(0, 1)[None, :, : tree.length], sinks)
 
 
+def _has_tuned_tiles(query: torch.Tensor, value: torch.Tensor) -> bool:
+    return (
+        query.is_cuda
+        and query.element_size() == 2
+        and query.shape[-1] == value.shape[-1] == 64
+        and torch.cuda.get_device_capability(query.device) == (9, 0)
+    )
+
+
 @cache
-def _kernel(scale: float, softcap: float | None, with_totals: bool) -> Callable[..., Any]:
-    """Gives the output and, if asked, the logsumexp of each row's scores."""
+def _kernel(scale: float, softcap: float | None, with_totals: bool, tuned: bool) -> Callable[..., Any]:
+    """Takes and gives [rows, heads, size]. If asked, it also gives the logsumexp of each row's scores.
+
+    Each key head is a batch entry, and is repeated with a stride of 0 for the query heads that share it.
+    Flex attention's own grouping gives one program a key block's gradient for all those heads. Every
+    completion sees the prompt's keys, so those few programs would run on long after the rest.
+    """
 
     def capped(score: torch.Tensor, *_place: torch.Tensor) -> torch.Tensor:
         return softcap * torch.tanh(score / softcap)  # pyright: ignore[reportOptionalOperand, reportOperatorIssue]
 
     def attend(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: Any) -> Any:
+        key_heads, sharers = key.shape[1], query.shape[1] // key.shape[1]
+
+        def batched(part: torch.Tensor) -> torch.Tensor:
+            """[key heads, sharers, rows, size]"""
+            return part.unflatten(1, (key_heads, -1)).permute(1, 2, 0, 3).expand(-1, sharers, -1, -1)
+
         score_mod = None if softcap is None else capped
         # Lengths are whole blocks, which the compiler cannot tell from a symbol.
-        options: Any = {"IS_DIVISIBLE": True}
-        arguments = query, key, value, score_mod, mask, scale
-        if not with_totals:
-            return flex_attention(*arguments, kernel_options=options), None
-        output, extras = flex_attention(*arguments, kernel_options=options, return_aux=AuxRequest(lse=True))
-        return output, extras.lse
+        options: Any = {"IS_DIVISIBLE": True, **(_TUNED_TILES if tuned else {})}
+        arguments = batched(query), batched(key), batched(value), score_mod, mask, scale
+        wanted = AuxRequest(lse=with_totals)
+        output, extras = flex_attention(*arguments, kernel_options=options, return_aux=wanted)
+        # Back in rows here, because the gradient of a compiled result is first copied to be contiguous.
+        return output.permute(2, 0, 1, 3).flatten(1, 2), extras.lse
 
     # Uncompiled flex attention is quadratic in memory; `fullgraph` makes falling back to it an error.
     return torch.compile(attend, dynamic=True, fullgraph=True)

@@ -16,7 +16,10 @@ def upload(values: torch.Tensor | np.ndarray, device: torch.device) -> torch.Ten
 
     Always a copy, because autograd cannot save the tensors of a plan that was made in inference mode.
     """
-    return torch.as_tensor(values, device="cpu").to(device, non_blocking=True, copy=True)
+    on_host = torch.as_tensor(values, device="cpu")
+    if device.type == "cuda":  # From memory that is not pinned, a large copy waits all the same.
+        on_host = on_host.pin_memory()
+    return on_host.to(device, non_blocking=True, copy=True)
 
 
 def subtree_ends(positions: np.ndarray) -> np.ndarray:

@@ -70,6 +70,29 @@ def test_flex_attention_equals_alone(kind, settings, make_model, draw_mix):
         assert_same(model, packed(plan), [run_alone(model, request) for request in requests], 5 * TOLERANCE)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize(("window", "softcap", "sinks"), [(None, None, False), (150, 5.0, True)])
+def test_flex_attention_in_16_bits_with_heads_of_64_equals_dense(window, softcap, sinks, draw_mix):
+    """On an H100, these have tiles of their own."""
+    torch.manual_seed(0)
+    groups = Planner(ModelShape(8, 1, 300, 4)).plan(draw_mix(0, 9, 300)).groups
+    group = max(groups, key=lambda each: each.packed_tokens)
+    *inputs, d_output = (
+        torch.randn(1, heads, group.packed_tokens, 64, device="cuda").bfloat16() for heads in (6, 2, 2, 6)
+    )
+    tree, drains = Tree(group, d_output.device), torch.linspace(-2, 3, 6, device="cuda") if sinks else None
+
+    def results(attend, dtype):
+        leaves = [each.detach().to(dtype).requires_grad_() for each in inputs]
+        output = attend(*leaves, tree, window, 0.125, softcap, drains)
+        return [each.float() for each in (output, *torch.autograd.grad(output, leaves, d_output.to(dtype)))]
+
+    exact = results(attention._dense, torch.float32)
+    for ours, theirs in zip(results(attention._flex, torch.bfloat16), exact, strict=True):
+        # No path has more than 8 roundings, each of half an eps.
+        assert_close(ours, theirs, 4 * torch.finfo(torch.bfloat16).eps)
+
+
 @pytest.mark.filterwarnings("ignore:flex_attention called without torch.compile")
 @pytest.mark.parametrize("sinks", [None, torch.linspace(-2, 3, 6)], ids=["plain", "sinks"])
 def test_flex_attention_gives_each_head_its_own_keys_and_sink(sinks, draw_mix):
