@@ -11,6 +11,7 @@ import torch
 VOCAB_SIZE = 128
 LAYER_COUNT = 4
 MAX_PARAMETERS = 10_000_000
+THRESHOLD_TOKENS = 12  # More than the rows of PackedModel's trial, so that it cannot see them.
 
 # Each value, and the settings that take it wherever a configuration has them as a number.
 _NUMBERS: dict[float, str] = {
@@ -28,10 +29,9 @@ _NUMBERS: dict[float, str] = {
         v_head_dim kv_lora_rank q_lora_rank o_lora_rank index_head_dim indexer_head_dim linear_head_dim
         linear_key_head_dim linear_value_head_dim mamba_d_head mamba_head_dim mamba_headdim
         query_pre_attn_scalar router_hidden_size pronunciation_embed_dim shape_embed_dim""",
-    # Thresholds: longer than the rows of PackedModel's trial, so that it cannot see them.
-    12: """sliding_window sliding_window_size window_size attention_window_size attention_chunk_size
-        keep_window_size index_topk indexer_budget floor_scale log_scaling_n_floor local_attention
-        local_attention_window_len rel_extent""",
+    THRESHOLD_TOKENS: """sliding_window sliding_window_size window_size attention_window_size
+        attention_chunk_size keep_window_size index_topk indexer_budget floor_scale log_scaling_n_floor
+        local_attention local_attention_window_len rel_extent""",
     8: """qk_nope_head_dim qk_rope_head_dim rotary_dim chunk_size mamba_chunk_size state_size mamba_d_state
         ssm_state_size hidden_size_per_layer_input hc_lowrank laurel_rank adapter_rank gated_norm_rank""",
     LAYER_COUNT: """num_hidden_layers n_layer n_layers num_layers decoder_layers encoder_layers num_blocks
@@ -110,6 +110,8 @@ def _shrunk(config: Any, options: bool) -> dict[str, Any]:
             settings[name] = {"model_type": value.model_type} | _shrunk(value, options)
         elif name in _TINY and (type(value) in (int, float) or name in _NEEDED):
             settings[name] = _TINY[name]
+        elif name == "rope_parameters" and "original_max_position_embeddings" in (value or {}):
+            settings[name] = value | {"original_max_position_embeddings": THRESHOLD_TOKENS}
         elif name in _AS_DECODER:
             settings[name] = _AS_DECODER[name]
         elif isinstance(value, list) and len(value) == depth and "layer" in name:

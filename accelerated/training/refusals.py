@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from inspect import signature
 from typing import Any
 
 import torch
@@ -52,6 +53,12 @@ def check_layers(name: str, model: Any, body: torch.nn.Module) -> None:
         )
 
 
+def check_noise(name: str, embeddings: Any) -> None:
+    """Trainer adds NEFTune when training begins, and the trial, which is not in training mode, sees none."""
+    if embeddings.training and getattr(embeddings, "neftune_noise_alpha", None):
+        raise cannot_share(name, "NEFTune would scale its noise by the pack's length, and not by a row's")
+
+
 def check_layer_types(name: str, config: Any) -> None:
     """Another type may act as full attention on the trial's few tokens, and differ on long rows."""
     for kind in (getattr(config, "layer_types", None) or [])[: config.num_hidden_layers]:
@@ -92,6 +99,18 @@ def check_attention(name: str, reached: list[Any], layer_count: int) -> None:
             "the others would mix requests",
         )
     check_causal(name, [*reached, *(layer.config for layer in reached)])
+
+
+def check_position_scale(name: str, reached: list[Any]) -> None:
+    """Ministral 3's scale is 1 for thousands of tokens. Before transformers 5.4 it reads a token's place."""
+    for layer in reached:
+        rope = getattr(layer.config, "rope_parameters", None) or {}
+        if rope.get("llama_4_scaling_beta") and "cache_position" in signature(type(layer).forward).parameters:
+            raise cannot_share(
+                name,
+                "in this transformers, llama_4_scaling_beta scales attention by a token's place in the pack, "
+                "not by its position",
+            )
 
 
 def check_causal(name: str, layers_and_configs: list[Any]) -> None:

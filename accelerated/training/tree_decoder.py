@@ -10,12 +10,23 @@ from ..planner import PackedGroup
 from . import attention, trial
 from .decoder import Decoder, OutputLayer
 from .lengths import Lengths, mask_limits
-from .refusals import cannot_share, check_attention, check_layer_types, check_layers
+from .refusals import (
+    cannot_share,
+    check_attention,
+    check_layer_types,
+    check_layers,
+    check_noise,
+    check_position_scale,
+)
 from .tree import Tree, upload
 
 
 class TreeDecoder(Decoder):
     share_prefixes = True
+
+    def check_set_up(self) -> None:
+        super().check_set_up()
+        check_noise(self._name, self._model.get_input_embeddings())
 
     def _forward(self, group: PackedGroup, at_output_layer: OutputLayer) -> torch.Tensor:
         device = self.wrapped.device()
@@ -63,6 +74,7 @@ class TreeDecoder(Decoder):
                 cause = f"it takes no custom attention and positions ({error!r})"
                 raise cannot_share(self._name, cause) from error
         check_attention(self._name, list(this.layers), self.shape.num_layers)
+        check_position_scale(self._name, list(this.layers))
         tried.check_output_layer(result)
         # Wrong positions can move the logits by less than 16-bit rounding may, so this gets no allowance.
         if torch.equal(result.packed, moved.packed):

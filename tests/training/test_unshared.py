@@ -1,6 +1,7 @@
 """`share_prefixes=False` against each request run alone through the model's own forward."""
 
 import copy
+import re
 
 import pytest
 import torch
@@ -123,3 +124,38 @@ def test_bad_input_is_named(make_model):
         PackedModel(make_model(), share_prefixes="no")
     with pytest.raises(ValueError, match="request 1: input_tokens holds 300"):
         run_packed(unshared(make_model()), [Request([1], [2]), Request([1, 300], logits=True)])
+
+
+def test_neftune_is_refused_shared_and_adds_the_models_own_noise_unshared(make_model):
+    neftune = pytest.importorskip("transformers.integrations.neftune")
+    model, (request,) = make_model().train(), rows(9)
+    with_sharing, without = PackedModel(model), unshared(model)
+    neftune.activate_neftune(model, 5.0)
+    with pytest.raises(ValueError, match=r"NEFTune.*share_prefixes=False"):
+        run_packed(with_sharing, [request])
+    torch.manual_seed(0)
+    outputs = run_packed(without, [request])
+    torch.manual_seed(0)
+    assert_same(model, outputs, [run_alone(model, request)])
+
+
+@pytest.mark.parametrize("by_place", [False, True], ids=["as installed", "as before transformers 5.4"])
+def test_a_scale_that_grows_along_a_row_is_right_or_refused(by_place, make_model, monkeypatch):
+    model = make_model("ministral3")
+    model.config.rope_parameters["original_max_position_embeddings"] = 10
+    layer = type(model.model.layers[0].self_attn)
+    own = layer.forward
+
+    def reading_places(self, hidden_states, cache_position=None, **kwargs):
+        places = torch.arange(hidden_states.shape[1])
+        return own(self, hidden_states, cache_position=places, **kwargs | {"position_ids": places[None]})
+
+    if by_place:
+        monkeypatch.setattr(layer, "forward", reading_places)
+    try:
+        packed = PackedModel(model)
+    except ValueError as error:
+        assert by_place or "cache_position" in own.__code__.co_varnames
+        assert re.search(r"llama_4_scaling_beta.*share_prefixes=False", str(error))
+        packed = unshared(model)
+    assert_as_alone(model, packed, rows(21, 30))
