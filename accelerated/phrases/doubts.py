@@ -28,11 +28,16 @@ _QUOTED_CELL = re.compile(rf"(^|[,;|] *+){_QUOTE}.{{1,200}}{_QUOTE} *+($|[,;|])"
 # A phrase is boosted only if the model writes all of it, and a model writes what was said.
 _UNSPOKEN_MARK = re.compile(
     r"""
-      [=<>{}\\^~*_`;\uff1c-\uff1e] | // | --                # Anywhere: `zen tricks => Zentrix`
+      [=<>{}\\^~*_`;\uff1b-\uff1e] | // | --                # Anywhere: `zen tricks => Zentrix`
+    | [\xa9\xae\u2120\u2122]                                # Copyright and trade marks
     | [\u2022\u2023\u2190-\u21ff\u2500-\u27ff\U0001f300-\U0001faff]   # Bullets, arrows and pictures
-    | ^ ([^\w\s]++ | \d\d?[.)]) \s | ^ - [^\W\d]            # An item of a list: `- Zentrix`, `1. Zentrix`
-    | \s ([-\u2013\u2014/|]\s | \#\D | [(\[]\D)             # Before a note, unlike `Mambo #5`, `Dune (2021)`
-    | [,:\uff0c\uff1a\uff1b\u3001] $                        # A separator with nothing after it
+    | ^ ([^\w\s]++ | \d++[.)] | \(?\w\)) \s                 # An item of a list: `- Zentrix`, `1. Zentrix`,
+    | ^ ([-+\xb7\u2013\u2014] | \d++[.)\uff09]) [^\W\d]     # and the same without the space
+    | \s ([-\u2013\u2014/|](\s|$) | \#\D | [(\[]\D)         # Before a note, unlike `Mambo #5`, `Dune (2021)`
+    | [^\W\d] (\#\w | [(\[\uff08\u3010][^\W\d]{2})          # The same without the space, unlike `C#`, `f(x)`
+    | [,:\uff0c\uff1a] $                                    # A separator with nothing after it
+    | [^\W\d],[^\W\d] | \u3001                              # Several phrases in a row: `Oslo,Lima`,
+    | [,\uff0c] [^,\uff0c\d]++ [,\uff0c]                    # `Oslo, Lima, Rome`, unlike `Paris, Texas`
     """,
     re.VERBOSE,
 )

@@ -11,7 +11,7 @@ _FUNASR_MAX_WEIGHT = 100  # The top of the range that FunASR recommends.
 _WORD_START = "\N{LOWER ONE EIGHTH BLOCK}"
 _CJK = r"[\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff]"
 _PHONEME = re.compile(r"[AEIOU][A-Z][012]|[A-Z]{1,2}")  # A vowel carries its stress.
-_PLURAL_INITIALS = re.compile(r"(?<![^ -])((?:[^\W\d]\.)++)-s(?![^ -])")  # `A.B.C.-s`
+_PLURAL_INITIALS = re.compile(r"(?<![^ -])((?:[^\W\d]\.)++)-('?s)(?![^ -])")  # `A.B.C.-s`, `A.B.C.-'s`
 _SHERPA_SIGNS = re.compile(
     rf"{_WORD_START}"
     rf"|^{_CJK}( {_CJK}){{2,}}( :|$)"  # A character to a token.
@@ -56,7 +56,7 @@ def aws_entries(content: str) -> list[Entry]:
     display_column = _aws_column(header, "displayas")
 
     def spell(phrase: str, row: Row) -> str:
-        with_plurals = _PLURAL_INITIALS.sub(lambda found: found[1].replace(".", "") + "s", phrase)
+        with_plurals = _PLURAL_INITIALS.sub(lambda found: found[1].replace(".", "") + found[2], phrase)
         return row.get(display_column) or with_plurals.replace("-", " ")
 
     return table_entries(content, header, spell)
@@ -85,6 +85,8 @@ def _sherpa_entry(number: int, line: str) -> Entry:
     text, doubts = _joined(tokens), ()
     if ":" not in extras:
         _refuse_attached_score(number, text, "'phrase :1.5', also after a number that is part of the phrase")
+        if "@" not in extras and _ends_in_a_bare_number(text):
+            doubts = ("a last number is taken as text; write ' :' before a score, or add one",)
     if "@" in extras:
         original = extras["@"].replace("_", " ")  # It may hold no space.
         if _are_sounds(tokens, original):
@@ -94,6 +96,12 @@ def _sherpa_entry(number: int, line: str) -> Entry:
         elif is_in_pieces(text) or all(len(token) == 1 for token in tokens):
             text = original
     return Entry(number, text, extras.get(":", ""), doubts)
+
+
+def _ends_in_a_bare_number(text: str) -> bool:
+    """Unlike `Oslo, 2` and `Oslo - 2`, which look like scores in every format."""
+    before, number = _split_weight(text)
+    return bool(number) and before[-1].isalnum()
 
 
 def _joined(tokens: list[str]) -> str:

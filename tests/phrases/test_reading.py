@@ -71,6 +71,7 @@ def test_tables_as_spreadsheets_save_them(read, table):
         *["20,000", "Mission: Impossible", "Mission : Impossible", "#MeToo", "[laughter]", "text", "C++"],
         *["\u0645\u06cc\u200c\u0631\u0648\u0645", "29 ℃", "東京", '"Weird Al" Yankovic', "nan"],
         *["Boeing 737", "Web 2.0", "Dune (2021)", "Mambo #5", "COVID-19", "meet @ noon", "rock 'n' roll"],
+        *["F#", "Paris, Texas", "1,3-butadiene", "1,000,000 years", "5.1 surround", "J. K. Rowling"],
         *["AT&T", "Marks & Spencer", "C#", ".NET", "Yahoo!", "AC/DC", "Washington, D.C.", "$5", "401(k)"],
         *["am I a robot", "vitamin A", "-5 degrees", "¿Qué tal?", "'s-Hertogenbosch", "3.5 mm jack"],
     ],
@@ -245,6 +246,11 @@ def test_the_advice_for_a_table_with_no_header_keeps_every_row(read):
         *[(line, "nobody speaks") for line in ["Zentrix # ours", "Zentrix #ours", "Zentrix // ours", "a; b"]],
         *[(line, "nobody speaks") for line in ["Zentrix (ours)", "Zentrix - ours", "Zentrix,", "NEW_YORK"]],
         *[(line, "nobody speaks") for line in ["<b>Oslo</b>", "Zentrix \N{ROCKET}"]],
+        *[(line, "nobody speaks") for line in ["Zentrix\xae", "Zentrix\u2122", "Zentrix -", "+Zentrix"]],
+        *[(line, "nobody speaks") for line in ["100. Zentrix", "1.Zentrix", "a) Zentrix", "(a) Zentrix"]],
+        *[(line, "nobody speaks") for line in ["Zentrix#ours", "Zentrix(ours)", "東京\uff08都市\uff09"]],
+        *[(line, "nobody speaks") for line in ["Oslo,Lima", "Oslo, Lima, Rome", "東京\u3001大阪"]],
+        ("東京\uff0c大阪\uff0c京都", "nobody speaks"),
         ("H E L L O", "single letters"),
     ],
 )
@@ -277,6 +283,7 @@ def test_a_score_in_another_formats_spelling_gets_a_warning(read, name, content)
         ("a.csv", "phrase\n- Oslo\nLima  # ours", None),
         ("a.json", '["- Oslo", "Lima  # ours"]', None),
         ("a.txt", "Oslo: 20\n- Lima 20", "funasr"),
+        ("a.txt", "Oslo | Kristiania 20\nLima - 20", "funasr"),
         ("a.txt", "- OSLO\nLEE MA => LIMA", "sherpa"),
     ],
 )

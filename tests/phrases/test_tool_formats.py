@@ -55,6 +55,7 @@ def test_each_format_is_read_on_request(read, format, content, expected, newline
         ("aws", "Phrase\tDisplayAs\nseven-three-seven\t737", [Phrase("737")]),
         ("sherpa", "HEY ROBOT #0.35 @HEY_ROBOT :2", [Phrase("HEY ROBOT", 2)]),
         ("aws", "Phrase\nA.B.C.-s\nmy-C.D.-s-case", [Phrase("ABCs"), Phrase("my CDs case")]),
+        ("aws", "Phrase\nA.B.C.-'s-show", [Phrase("ABC's show")]),
         ("aws", "Phrase\nU.S.-senate\nA.B.C.", [Phrase("U.S. senate"), Phrase("A.B.C.")]),
         ("funasr", "John 3:16\nBlade Runner:2049 2", [Phrase("John 3:16"), Phrase("Blade Runner:2049", 2)]),
         ("sherpa", "AT 10:30\nBLADE RUNNER:2049 :2", [Phrase("AT 10:30"), Phrase("BLADE RUNNER:2049", 2)]),
@@ -154,3 +155,11 @@ def test_a_doubtful_line_in_a_named_format_gets_a_warning(read, format, line, ex
 def test_a_file_that_is_not_in_the_named_format_is_refused(read, format, content, cause):
     with pytest.raises(ValueError, match=cause):
         read("a.txt", content, format=format)
+
+
+@pytest.mark.parametrize("line", ["ASHGABAT 2.0", "ASHGABAT\t2", "阿里巴巴 20"])
+def test_a_sherpa_score_without_its_colon_is_kept_as_text_with_a_warning(read, line):
+    text = " ".join(line.split())
+    with pytest.warns(UserWarning, match="line 1: a last number is taken as text"):
+        assert read("a.txt", line, format="sherpa") == [Phrase(text)]
+    assert read("a.txt", f"{line} :2", format="sherpa") == [Phrase(text, 2)]
