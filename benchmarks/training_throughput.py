@@ -120,14 +120,11 @@ def suite() -> Iterator[Row]:
     tokens = sum(len(request.input_tokens) for group in groups for request in group)
     plan = Planner(ModelShape(1, 1, 1, 1)).plan(request for group in groups for request in group)
 
-    def rate(step: Step) -> tuple[float, float]:
-        seconds, score = statistics.median_low(timed(model, step, groups) for _ in range(3))
-        return tokens / seconds, score
-
     def warm_rate(step: Step) -> tuple[float, float]:
         torch.cuda.empty_cache()
         timed(model, step, groups)
-        return rate(step)
+        seconds, score = statistics.median_low(timed(model, step, groups) for _ in range(3))
+        return tokens / seconds, score
 
     notes = {
         "shared": f"packing removes {1 - plan.packed_tokens / tokens:.0%} of {tokens:,} tokens",
@@ -136,11 +133,15 @@ def suite() -> Iterator[Row]:
     with memory_cap(CAP_BYTES):
         ours = {way: warm_rate(planned(model, share_prefixes=way == "shared")) for way in notes}
         for name, score_of, targets in (
-            ("its own loss", _own_head, {"shared": 2.4, "unshared": 1.3}),
+            ("its own loss", _own_head, {"shared": 3, "unshared": 1.3}),
             ("our sliced head", _sliced_head, {}),
         ):
-            size = largest_batch(model, score_of, groups)
-            peer_rate, peer_score = rate(partial(padded, model, score_of, size))
+            largest = largest_batch(model, score_of, groups)
+            # The largest is not always the fastest: it pads the most, and leaves the allocator no room.
+            (peer_rate, peer_score), size = max(
+                (warm_rate(partial(padded, model, score_of, size)), size)
+                for size in {largest, max(1, largest - 1)}
+            )
             for way, (ours_rate, ours_score) in ours.items():
                 # Logits near 1 carry a bfloat16 rounding of 2**-8, against log-probabilities near -12.
                 if not math.isclose(ours_score, peer_score, rel_tol=2**-8 / 12):
