@@ -15,6 +15,11 @@ def is_installed(path: str) -> bool:
     return "/site-packages/" in path or "/dist-packages/" in path
 
 
+def installed_package(path: str) -> str:
+    """Its name, or "" if the file is not installed."""
+    return path.rpartition("-packages/")[2].partition("/")[0] if is_installed(path) else ""
+
+
 def is_library(path: str) -> bool:
     return path.startswith((*_LIBRARY_FOLDERS, "<")) or is_installed(path)
 

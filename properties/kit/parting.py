@@ -1,16 +1,16 @@
 """Finds where two recorded runs part, and says how."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from . import suspects
 from .comparing import digits_that_differ, number_text
-from .finding import Cause, Line
-from .recording import Operation, Recording, Site
+from .finding import Cause
+from .recording import Operation, Recording
 from .survival import Parts, Survival
 
-_FILLS = re.compile(r"^(new_)?(ones|full)")
+_MAX_RELATED = 3
 
 
 class Runs(NamedTuple):
@@ -43,7 +43,12 @@ def _origins(survival: Survival, roots: Sequence[int]) -> list[int]:
         origins += [] if parents else [index]
         lost += [parent for parent in parents if parent not in seen]
         seen.update(parents)
-    return sorted(origins)
+    # A choice such as that of experts can survive by accident. What follows from it is no second origin.
+    later = set(sorted(origins)[:1])
+    for index in range(min(later, default=0), max(origins, default=0) + 1) if origins[1:] else ():
+        if not later.isdisjoint(operations[index].parents):
+            later.add(index)
+    return sorted(origins)[:1] + sorted(set(origins) - later)
 
 
 def _both(expected: float, actual: float, titles: tuple[str, str]) -> str:
@@ -54,6 +59,7 @@ def _both(expected: float, actual: float, titles: tuple[str, str]) -> str:
 def _how(operation: Operation, theirs: Sequence[Operation], titles: tuple[str, str]) -> str:
     assert operation.site is not None
     name = operation.site.operator.partition(" ")[0].strip("_")
+    name = "the tensor that it brings into torch" if name == "lift_fresh" else name
     if operation.site.is_backward:
         name = "the loss" if name == "backward" else f"the backward pass's {name}"
     numbers = [each.numbers for each in theirs if len(each.numbers) == len(operation.numbers)]
@@ -69,57 +75,7 @@ def _how(operation: Operation, theirs: Sequence[Operation], titles: tuple[str, s
     ]
     if len(single) == 2 == 1 + len(theirs):
         return f"on fresh values, {name} gives {_both(*single, titles=titles)}"
-    return f"{name} gives the first values that differ ({titles[0]}, against {titles[1]})"
-
-
-def _counted_places(recording: Recording, operation: Operation) -> Iterator[Line]:
-    """The lines of `arange`, for each operand that follows from nothing else."""
-    for parent in operation.parents:
-        source = recording.operations[parent]
-        while len(source.parents) == 1:
-            source = recording.operations[source.parents[0]]
-        if source.site and source.site.operator == "arange":
-            yield source.site.stack[-1]
-
-
-def _related(survival: Survival, operation: Operation, title: str) -> dict[Line, str]:
-    assert operation.site is not None
-    related = dict.fromkeys(_counted_places(survival.reference, operation), "an operand counts places")
-    for other in survival.others:
-        parents = (
-            parent for each in other.operations if each.site == operation.site for parent in each.parents
-        )
-        for site in filter(None, (other.operations[parent].site for parent in parents)):
-            if not survival.reference.ran(site.stack[-1]):
-                related[site.stack[-1]] = f"only one run makes an operand here ({title})"
-    related.pop(operation.site.stack[-1], None)
-    return related
-
-
-def _is_a_mask_of_ones(operation: Operation, widths: frozenset[int]) -> bool:
-    """As a function makes for itself when it is given none."""
-    values = operation.values
-    if values is None or operation.unit or values.ndim not in (1, 2):
-        return False
-    return values.shape[-1] in widths and bool((values == 1).all())
-
-
-def _mask_of_ones_before(site: Site, runs: Runs) -> Site | None:
-    for other in runs.others:
-        before = [index for index, each in enumerate(other.operations) if each.site == site]
-        seen = set(before)
-        for index in before:
-            operation = other.operations[index]
-            if (
-                operation.site
-                and _FILLS.search(operation.site.operator)
-                and _is_a_mask_of_ones(operation, runs.masked_widths)
-            ):
-                return operation.site
-            if not (operation.site and operation.site.operator.startswith(("tril", "triu"))):
-                before += [parent for parent in operation.parents if parent not in seen]
-                seen.update(operation.parents)
-    return None
+    return f"{name} gives the first values that differ"
 
 
 def _cause(survival: Survival, origins: Sequence[int], runs: Runs) -> Cause:
@@ -127,27 +83,20 @@ def _cause(survival: Survival, origins: Sequence[int], runs: Runs) -> Cause:
     site = operation.site
     assert site is not None
     how = _how(operation, survival.theirs.get(site, []), runs.titles)
-    ones = _mask_of_ones_before(site, runs)
-    if ones and ones.stack != site.stack:
-        return Cause(
-            ones.stack,
-            "it makes a mask in which every place is active",
-            False,
-            ones.module,
-            ((site.stack[-1], how),),
-        )
+    if earlier := suspects.likelier_place(operation, survival.others, runs.masked_widths):
+        return Cause(earlier.site.stack, earlier.why, False, earlier.site.module, ((site.stack[-1], how),))
     if condition := survival.condition_before(site):
         depth, number = condition
         stack = (*site.stack[:depth], site.stack[depth]._replace(number=number))
         return Cause(stack, "the runs branch apart here", False, site.module, ((site.stack[-1], how),))
-    related = _related(survival, operation, runs.titles[1])
-    rivals = [each.site.stack[-1] for each in later if each.site and each.site.stack != site.stack]
-    related |= dict.fromkeys(rivals[:1], "the runs part here too")
-    divisor = survival.reference.operations[operation.parents[-1]] if operation.parents[1:] else None
-    if site.operator.startswith("div") and divisor and divisor.site and divisor.site in survival.added_up:
-        rivals.append(divisor.site.stack[-1])
-        related[rivals[-1]] = "each part has a divisor of its own"
-    return Cause(site.stack, how, not rivals, site.module, tuple(related.items()))
+    rivals = [suspects.Suspect(each.site, "the runs part here too") for each in later[:1] if each.site]
+    rivals = [
+        each
+        for each in (*suspects.makers_of_operands(operation, survival), *rivals)
+        if each.site.stack != site.stack
+    ]
+    related = {each.site.stack[-1]: each.why for each in rivals if each.site.stack[-1] != site.stack[-1]}
+    return Cause(site.stack, how, not rivals, site.module, tuple(related.items())[:_MAX_RELATED])
 
 
 def _walk(runs: Runs, outputs: Sequence[str], parts: Parts) -> Cause | None:

@@ -68,6 +68,7 @@ class Survival:
         self.theirs = by_site(others)
         self._own, self._share, self._parts = by_site([reference]), share, parts
         self._ordered, self._on_other_branches = cache(self._ordered_at), cache(self._sites_on_other_branches)
+        self.is_skipped = cache(lambda site: self.condition_before(site) is not None)
         self._known: dict[int, bool] = {}
         self.added_up: set[Site] = set()
         """Those that survive only as the sum or the mean of their parts."""
@@ -127,9 +128,6 @@ class Survival:
                 _distances(values, self._ordered(self._on_other_branches(site.module, operator))) <= allowance
             )
         return found
-
-    def is_skipped(self, site: Site) -> bool:
-        return self.condition_before(site) is not None
 
     def condition_before(self, site: Site) -> tuple[int, int] | None:
         """If a call of the other run goes another way: which frame of the stack, and its last common line."""

@@ -44,6 +44,8 @@ def cause_of():
         ("through_numpy", "masked.values-inert", True),
         ("forgotten_argument", "masked.values-inert", False),
         ("only_the_gradient", "masked.padding-inert", True),
+        ("first_nan", "masked.idle-row-inert", False),
+        ("one_too_many", "masked.padding-inert", False),
         ("raises", "masked.padding-inert", True),
         ("local_count", "masked.split-adds-up", False),
         ("gradient_of_each_part", "masked.micro-batch-size-free", False),
@@ -99,7 +101,9 @@ def test_only_a_sure_cause_in_the_repository_is_an_annotation(bystander, here, w
     assert "::error" not in output
 
 
-@pytest.mark.parametrize("trouble", ["raise ValueError", "os._exit(3)", "while True: pass"])
+@pytest.mark.parametrize(
+    "trouble", ["raise ValueError", "os._exit(3)", "while True: pass", "for _ in range(10**9): x = x + 0"]
+)
 def test_a_finding_stands_if_its_cause_cannot_be_found(report, write, trouble):
     when_recorded = f"    if sys.gettrace():\n        {trouble}\n    kept ="
     write("import os, sys\n" + LOSS.replace("    kept =", when_recorded))

@@ -9,10 +9,11 @@ from enum import StrEnum
 from importlib.util import decode_source
 from pathlib import Path
 
+from ....properties.kit.finding import Way
 from ... import table
 from ..engine.jobs import run_job
 from ..engine.records import Job, Result, Settings
-from ..engine.search import OnFinding
+from ..engine.search import OnFinding, hang_seconds
 from ..engine.workers import Workers
 from ..errors import CannotRun
 from ..job_runner import JobRunner
@@ -28,7 +29,7 @@ _FIRST_LOOK_EXAMPLES = 8
 class Fate(StrEnum):
     CAUGHT = "caught"
     MISSED = "missed"
-    RAISES = "made the plain call fail"
+    RAISES = "made the plain call fail, or a law end in an error"
     UNDECIDED = "undecided"
 
 
@@ -72,6 +73,8 @@ class Mutation:
 
     @property
     def why_nothing_was_planted(self) -> str | None:
+        if all(result.obstacle == "time" for result in self.unchanged):
+            return "--budget was used up before any law had a verdict"
         if not any(result.status == "held" for result in self.unchanged):
             return "no law holds without a mistake, so none can catch one. `bystander check` shows why"
         if not self.planted:
@@ -84,7 +87,9 @@ class Mutation:
 
     @property
     def exit_code(self) -> int:
-        return 2 if self.why_nothing_was_planted else int(self.caught_percent < self.min_caught_percent)
+        if self.was_stopped or self.why_nothing_was_planted:
+            return 2
+        return int(self.caught_percent < self.min_caught_percent)
 
 
 def _plan(mutation: Mutation) -> None:
@@ -110,10 +115,15 @@ class _Trials:
         self._deadline = deadline
         self._catches = Counter[str]()
 
+    def _seconds_for_a_hang(self, job: Job) -> float:
+        """A hang is waited for twice."""
+        return min(hang_seconds(job), max(1.0, (self._deadline - time.monotonic()) / 2))
+
     def _run(self, job: Job, mutant: Mutant, settings: Settings) -> Result:
         """Beside the unchanged code, so that only what the mistake does is a finding."""
         plain = job.side._replace(notes_lines=False)
         side, seconds = plain._replace(mutant=mutant), self._deadline - time.monotonic()
+        settings = replace(settings, hang_seconds=self._seconds_for_a_hang(job))
         return run_job(replace(job, side=side, base=plain, settings=settings, budget_seconds=seconds))
 
     def __call__(self, task: Job, on_finding: OnFinding) -> Result:
@@ -127,6 +137,9 @@ class _Trials:
             if job.declared.target in failing_targets:
                 continue
             result = self._run(job, planted.mutant, task.settings)
+            is_impatient = result.job.settings.hang_seconds != hang_seconds(job)
+            if is_impatient and result.failure and result.failure.way is Way.HANG:
+                return Result(task, "held")  # It may only be slow.
             if any(each.fails and not each.finding.refusal for each in result.counterexamples):
                 planted.fate, planted.caught_by = Fate.CAUGHT, result
                 self._catches[result.law] += 1

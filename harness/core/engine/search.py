@@ -35,7 +35,7 @@ OnFinding = Callable[[Result], None]
 """Gets the result so far, each time that a finding has been confirmed."""
 
 
-def _hang_seconds(job: Job) -> float:
+def hang_seconds(job: Job) -> float:
     usual = _CUDA_HANG_SECONDS if job.side.backend == "cuda" else _HANG_SECONDS
     return job.settings.hang_seconds or usual * job.settings.scope.cost
 
@@ -50,7 +50,7 @@ class Search:
         if not job.declared.law and not thinned:
             wanted *= _DIFF_MULTIPLE
         self._wanted = wanted if job.settings.examples is None else job.settings.examples
-        self._tally, self._settling = Tally(result), Settling(job, judge, _hang_seconds(job))
+        self._tally, self._settling = Tally(result), Settling(job, judge, hang_seconds(job))
         self._small: list[str] = []
         self._shrinks_left = _MAX_SHRUNK_CASES if job.settings.shrink else 0
         self._found: dict[str, Counterexample] = {}

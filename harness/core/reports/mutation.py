@@ -30,12 +30,12 @@ def _show_missed(mutation: Mutation) -> None:
 def _summary(mutation: Mutation) -> str:
     caught, total = len(mutation.with_fate(Fate.CAUGHT)), wording.count(len(mutation.counted), "mistake")
     line = (
-        f"{caught} of {total} caught ({mutation.caught_percent:.0f}%)"
+        f"{caught} of {total} caught ({int(mutation.caught_percent)}%)"
         if caught
         else f"nothing was caught, of {total}"
     )
     if undecided := mutation.with_fate(Fate.UNDECIDED):
-        line += f", and time ran out for {len(undecided)} of them"
+        line += f", and {len(undecided)} not tried to the end"
     if mutation.exit_code == 1:
         line += f", which is below --min-caught {mutation.min_caught_percent:g}"
     return f"{line} (seed {mutation.settings.seed}, profile {mutation.settings.profile})"

@@ -26,6 +26,13 @@ def zeros_like(mask: Any) -> Any:
     return _filled(mask, 0)
 
 
+def forgotten(state: Any) -> Any:
+    """Zeros, or None for an object such as a cache."""
+    if isinstance(state, list | tuple):
+        return type(state)(map(forgotten, state))
+    return zeros_like(state) if hasattr(state, "shape") else None
+
+
 def longest(lengths: Any) -> Any:
     if isinstance(lengths, list | tuple):
         return [max(lengths) for _ in lengths]

@@ -9,8 +9,8 @@ from ...core.loading import new_syntax
 from ...core.mutants import Edit, Mutant
 from . import neutral
 
-_MASK = re.compile(r"(^|_)masks?(_|\d|$)|^(is_)?(valid|keep|active)$")
-_MARKS_PADDING = re.compile(r"(^|_)(pad|padding|ignore)_masks?$")
+_MASK = re.compile(r"(^|_)masks?(_|\d|$)|^(is_)?(valid|keep|active)$|^is_pad(ding|ded)?$")
+_MARKS_PADDING = re.compile(r"(^|_)(pad|padding|ignore)_masks?$|^is_pad")
 _SPECIAL_LABEL = re.compile(r"ignore|pad(ding)?(_token)?_(id|idx|index)$|^-100$", re.IGNORECASE)
 _LENGTHS = re.compile(r"(^|_)(seq)?(lens|lengths)(_|$)")
 _BOUNDARIES = {
@@ -18,9 +18,12 @@ _BOUNDARIES = {
     re.compile(r"^(seq_idx|segment_ids|doc_ids)$"): "zeros_like",
     re.compile(r"^position_ids$"): "counting_on",
 }
-_STATE = re.compile(r"(?<!hidden_)state$|cache|carry|past|buffer|(recurrent|conv|ssm)_states")
+_STATE = re.compile(
+    r"^(?!use_|has_|is_|output_)"
+    r"(.*((?<!hidden_)state|cache|carry|buffer|(recurrent|conv|ssm)_states)|past(_[kv].*)?)$"
+)
 _CHANGES_A_STATE = re.compile(
-    r"^_?(clear|reset|pop|remove|discard|free|release|evict|update|reorder|crop)|^(zero|fill|copy)_$"
+    r"^_?(clear|reset|pop|remove|discard|free|release|evict|update|reorder|crop)|^(zero|fill|copy)_(grad)?$"
 )
 _COLLECTIVE = re.compile(r"all_?(reduce|gather|to_all)|reduce_scatter|gather_for_metrics|^broadcast$")
 _HOLDS_RANKS = re.compile(r"accelerator|dist|strategy|comm")
@@ -83,7 +86,9 @@ class _Statement:
 
     def _dropped_as(self) -> str | None:
         match self._statement:
-            case ast.Expr(ast.Call() as call) if _is_a_collective(call):
+            case ast.Expr(ast.Call(ast.Attribute(ast.Call() as call, "wait"))) | ast.Expr(
+                ast.Call() as call
+            ) if _is_a_collective(call):
                 return "collective"
             case ast.Expr(ast.Call(ast.Attribute(attr=method))) if _CHANGES_A_STATE.search(method):
                 return "state"
@@ -105,6 +110,8 @@ class _Statement:
                 return self._reads_values_of(part)
             case ast.Compare(ops=[ast.Is() | ast.IsNot()]) | ast.If() | ast.BoolOp():
                 return not _name(node)
+            case ast.IfExp(test):
+                return test is not node
         return True
 
     def _hides_where_true(self, node: ast.AST) -> bool:
@@ -126,6 +133,14 @@ class _Statement:
                 return self._is_a_count(parent)
         return False
 
+    def _carries_over(self, state: ast.Name) -> bool:
+        """It is read as a whole, by a statement that is not dropped as well."""
+        is_whole = not isinstance(self._parents[state], ast.Attribute | ast.Subscript)
+        is_passed_on = isinstance(self._statement, ast.Return) and isinstance(
+            self._parents[state], ast.Tuple | ast.Return
+        )
+        return is_whole and not is_passed_on and not self._dropped_as()
+
     def _use(self, node: ast.expr) -> _Change | None:
         name = _name(node)
         match node:
@@ -140,6 +155,8 @@ class _Statement:
             if pattern.search(name):
                 is_optional = isinstance(self._parents[node], ast.keyword)
                 return _Change("boundaries", node, "nothing" if is_optional else helper)
+        if isinstance(node, ast.Name) and _STATE.search(name) and self._carries_over(node):
+            return _Change("state", node, "forgotten")
         if _LENGTHS.search(name):
             return _Change("lengths", node, "longest")
         if not _MASK.search(name):

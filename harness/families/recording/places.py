@@ -13,9 +13,9 @@ import torch
 from ....properties.kit.finding import Line
 from ....properties.kit.recording import Recording, Site
 from ...core.loading.importing import current_finder
-from ...core.subjects import HARNESS_FOLDERS, is_installed
+from ...core.subjects import HARNESS_FOLDERS, installed_package
 
-_MACHINERY = ("torch/", "numpy/", "triton/", "hypothesis/", "_pytest/", "pluggy/")
+_MACHINERY = ("torch", "numpy", "triton", "hypothesis")
 
 
 class Places:
@@ -28,10 +28,8 @@ class Places:
         """A library such as transformers counts, since a gate may check one that is installed."""
         if self._finder and (self._finder.owns(file) or file in self._finder.gate_files):
             return True
-        if is_installed(file):
-            return not file.rpartition("-packages/")[2].startswith(_MACHINERY) and not file.startswith(
-                HARNESS_FOLDERS
-            )
+        if package := installed_package(file):
+            return package not in _MACHINERY and not file.startswith(HARNESS_FOLDERS)
         return not file.startswith((*HARNESS_FOLDERS, sysconfig.get_path("stdlib"), "<"))
 
     def site(self, operator: str, *, is_backward: bool = False) -> Site | None:

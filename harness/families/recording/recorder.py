@@ -8,6 +8,7 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
+from torch.backends import mha
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ....properties.kit.outputs import leaves
@@ -49,9 +50,11 @@ class Recorder(Watcher):
         self._while_watching = ExitStack()
 
     def __enter__(self) -> Any:
-        """Attention has one backend, since torch would choose another for a batch with a mask."""
+        """Attention has one backend and no fast path, which torch would choose by the mask."""
         enter = self._while_watching.enter_context
         enter(sdpa_kernel(SDPBackend.MATH))
+        self._while_watching.callback(mha.set_fastpath_enabled, mha.get_fastpath_enabled())
+        mha.set_fastpath_enabled(False)
         enter(self._places.noting_lines(self.recording))
         enter(patch.object(torch.autograd, "backward", self._seeded(torch.autograd.backward)))
         if kernel := getattr(sys.modules.get("triton"), "KernelInterface", None):

@@ -61,6 +61,18 @@ def only_the_gradient(x, mask):
     return masked_mean(x, mask) + size - size.detach()
 
 
+def first_nan(x, mask):
+    means = (x * mask).sum(1) / mask.sum(1)  # cause of first_nan
+    weighted = means * mask.any(1)
+    return weighted.sum()
+
+
+def one_too_many(x, mask):
+    kept = torch.arange(x.shape[1]) <= mask.sum(1, keepdim=True)
+    values = x * kept
+    return values.sum()  # cause of one_too_many
+
+
 def raises(x, mask):
     return x[mask].view(x.shape).sum()  # cause of raises
 

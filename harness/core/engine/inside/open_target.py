@@ -17,6 +17,7 @@ from ...declarations import Fields
 from ...errors import CannotRun, Unsupported
 from ...loading import asserts, forks, objections
 from ...loading.dummies import usage
+from ...subjects import installed_package
 from ..codec import decode, encode
 from ..records import Declared, Opened, Outcome
 from .elsewhere import Elsewhere
@@ -86,13 +87,16 @@ class OpenTarget:
 
     def causes(self, case: str, outputs: list[str]) -> dict[str, Cause]:
         assert self._target.causes is not None and self._law is not None
+        trace.on_step = lambda step: None  # All of it has the time of one step.
         trace.restart(Brief(hasty=True))
         causes = self._target.causes(self._opened, self._law.id, decode(self._case_type, case), outputs)
         return {output: self._in_the_subject(cause) for output, cause in causes.items()}
 
     def _in_the_subject(self, cause: Cause) -> Cause:
         """If the subject is on the stack, the gate above it and the libraries below it are left out."""
-        stack = tuple(line for line in cause.stack if self._gates.finder.owns(line.file)) or cause.stack
+        stack = tuple(line for line in cause.stack if self._gates.finder.owns(line.file))
+        packages = ("", installed_package(cause.stack[-1].file))  # Those between only wrap its functions.
+        stack = stack or tuple(line for line in cause.stack if installed_package(line.file) in packages)
         return replace(cause, stack=stack, source=linecache.getline(stack[-1].file, stack[-1].number).strip())
 
     def run_part(self, case: str, part: bytes) -> Outcome | bytes:
