@@ -15,8 +15,8 @@ from ..properties.scope import Scope
 from . import table
 from .core import options
 from .core.cases import DEFAULT_CASES, read_case, read_corpus
+from .core.checking import INTERRUPTED, Check
 from .core.commands import bisect as bisecting
-from .core.commands import check as checking
 from .core.commands import control as controlling
 from .core.commands import diff as diffing
 from .core.commands import mutate as mutating
@@ -31,13 +31,12 @@ from .core.job_runner import JobRunner
 from .core.known import read_known
 from .core.options import ProfileName, settings_from, wanted_from
 from .core.reports import console, terminal
-from .core.reports.json_report import check_json, control_json
-from .core.reports.junit import check_junit
-from .core.reports.markdown import check_markdown
+from .core.reports.json_report import control_json
 from .core.reports.mutation import mutation_json, show_mutation
 from .core.reports.wording import printable
 from .core.resolving import default_subject, our_version, resolve_all
 from .core.sources.trees import warn_if_behind
+from .model_command import model
 
 app = typer.Typer(
     help="What takes no part must change nothing: laws for ML systems code.\n\n"
@@ -52,7 +51,6 @@ app = typer.Typer(
 
 
 _DEFAULT_SUBJECT = ". with a gate, or else builtin"
-_INTERRUPTED = 130
 
 Vocab = Annotated[
     list[int] | None, typer.Option(min=1, help="Draw cases with this vocabulary size. Repeatable.")
@@ -96,8 +94,8 @@ def check(
     n: options.Count = "auto",
     known: options.Known = None,
     json: options.Json = None,
-    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a JUnit report.")] = None,
-    markdown: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a Markdown summary.")] = None,
+    junit: options.Junit = None,
+    markdown: options.Markdown = None,
     corpus: options.Corpus = None,
     cases: options.Cases = DEFAULT_CASES,
     backend: options.Backends = None,
@@ -108,35 +106,27 @@ def check(
     budget: options.Budget = None,
 ) -> None:
     """Search for cases that break the laws."""
-    entries, saved = read_known(known), read_corpus(corpus)
-    names = list(dict.fromkeys(subjects or [default_subject(gate or ())]))
-    prepare(json, junit, markdown)
-    findings, settings = terminal.Findings(), settings_from(seed, profile, _scope(vocab), timeout, examples)
-    report = checking.Report(settings, [], [], not_run=["the run was stopped before its subjects had loaded"])
-    was_stopped = True
-    with suppress(KeyboardInterrupt), ExitStack() as cleanup:
-        run = JobRunner(n, tx, cleanup, budget_seconds=budget, reports_when_stopped=True)
-        wanted = wanted_from(with_deps, packages)
-        found = resolve_all([*names, base] if base is not None else names, cleanup, gate or (), wanted)
-        report = checking.check(
-            found[: len(names)],
-            Selection(law or (), target or (), backend or ()),
-            settings,
-            run,
-            base=None if base is None else found[-1],
-            corpus=saved,
-            known=entries,
-            cases=cases,
-            show=findings.show,
-        )
-        was_stopped = run.was_stopped
-    report.warnings += [warning for name in names if base for warning in warn_if_behind(base, name)]
-    renderers = ((json, check_json), (junit, check_junit), (markdown, check_markdown))
-    try:
-        terminal.show_check(report, findings)
-    finally:  # The terminal may be gone, as after a hang-up.
-        write_reports((path, render(report)) for path, render in renderers if path)
-    raise typer.Exit(_INTERRUPTED if was_stopped else report.exit_code)
+    asked = Check(
+        subjects=list(dict.fromkeys(subjects or [default_subject(gate or ())])),
+        gates=gate or (),
+        selection=Selection(law or (), target or (), backend or ()),
+        settings=settings_from(seed, profile, _scope(vocab), timeout, examples),
+        workers=n,
+        budget_seconds=budget,
+        known=known,
+        corpus=corpus,
+        cases=cases,
+        json=json,
+        junit=junit,
+        markdown=markdown,
+        wanted=wanted_from(with_deps, packages),
+        base=base,
+        tx=tx,
+    )
+    raise typer.Exit(asked.run())
+
+
+app.command()(model)
 
 
 @app.command()
@@ -202,7 +192,7 @@ def control(
     warnings = [*(by_laws.warnings if by_laws else ()), *warn_if_behind(old, new)]
     terminal.show_control(by_laws, by_tests, exit_code, warnings)
     write_reports([(json, control_json(by_laws, by_tests, exit_code, warnings))])
-    raise typer.Exit(_INTERRUPTED if was_stopped else exit_code)
+    raise typer.Exit(INTERRUPTED if was_stopped else exit_code)
 
 
 @app.command()
@@ -233,7 +223,7 @@ def diff(
         )
     found.warnings += warn_if_behind(first, second)
     terminal.show_diff(found)
-    raise typer.Exit(_INTERRUPTED if run.was_stopped else found.exit_code)
+    raise typer.Exit(INTERRUPTED if run.was_stopped else found.exit_code)
 
 
 @app.command()
@@ -328,7 +318,7 @@ def mutate(
         )
     show_mutation(mutation)
     write_reports([(json, mutation_json(mutation))])
-    raise typer.Exit(_INTERRUPTED if mutation.was_stopped else mutation.exit_code)
+    raise typer.Exit(INTERRUPTED if mutation.was_stopped else mutation.exit_code)
 
 
 @app.command()

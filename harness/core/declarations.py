@@ -76,8 +76,8 @@ class Declarations:
     notes: Sequence[str] = ()
     targets: list[Target] = field(default_factory=list, init=False)
     known_entries: list[Known] = field(default_factory=list, init=False)
-    preloads: list[tuple[str, str]] = field(default_factory=list, init=False)
-    """A glob of targets, and a module."""
+    preloads: list[tuple[str, str | Callable[[], object]]] = field(default_factory=list, init=False)
+    """A glob of targets, and a module or a function."""
 
     def __post_init__(self) -> None:
         if isinstance(self.notes, str):
@@ -93,13 +93,16 @@ class Declarations:
                 raise CannotRun(f"{law.id} is declared twice for {target.name!r}. Give each its own name=")
         self.targets.append(target)
 
-    def preload(self, *modules: str, target: str = "*") -> None:
+    def preload(self, *modules: str | Callable[[], object], target: str = "*") -> None:
         """Name slow modules that some targets import as they run, so that their laws share one import.
 
         A run that leaves those targets out does not pay for them. A module that is missing is passed over.
+        A function is called in the same way, for what it keeps in a cache.
         """
-        if not all(isinstance(name, str) for name in (*modules, target)):
-            raise CannotRun('preload takes names, as in gate.preload("transformers", target="model*")')
+        if not isinstance(target, str) or not all(
+            isinstance(each, str) or callable(each) for each in modules
+        ):
+            raise CannotRun('preload takes names or functions, as in gate.preload("scipy", target="model*")')
         self.preloads += [(target, module) for module in modules]
 
     def known(

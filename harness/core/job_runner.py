@@ -1,7 +1,7 @@
 """Runs a command's jobs in front of its user: with progress, notices, and findings as they come."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
 from .engine.hosts import host_of, start_early
@@ -33,6 +33,8 @@ class JobRunner:
         self._workers = Workers(workers, budget_seconds or math.inf, searches)
         self._reports_when_stopped = reports_when_stopped
         self._notices: set[str] = set()
+        self.news_of: Callable[[Sequence[Job], Result], str | None] = lambda jobs, result: None
+        """A line to show when one of the jobs is done."""
 
     @property
     def was_stopped(self) -> bool:
@@ -52,6 +54,9 @@ class JobRunner:
                     on_finding(result)
 
             def count(result: Result) -> None:
+                if news := self.news_of(jobs, result):
+                    with progress.hidden():
+                        notify(news, style="")
                 statuses.append(result.status)
                 progress.show(len(statuses), len(jobs), f"{statuses.count('broken')} broken")
 

@@ -56,6 +56,8 @@ Corpus = Annotated[
 ]
 Cases = Annotated[Path, typer.Option(metavar="FOLDER", help="Where shrunk cases are saved.")]
 Json = Annotated[Path | None, typer.Option("--json", metavar="FILE", help="Write a JSON report.")]
+Junit = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a JUnit report.")]
+Markdown = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a Markdown summary.")]
 
 
 def settings_from(

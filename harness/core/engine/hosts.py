@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+from collections import defaultdict
 from functools import cache
 
 from ..errors import CannotRun, Lacking, Unsupported
@@ -11,6 +12,10 @@ from ..subjects import Subject
 from .process import Lost, Process
 from .records import Contents
 
+Preloads = tuple[str | int, ...]
+
+# A preloaded function may have to download gigabytes.
+_PRELOAD_SECONDS = 3600.0
 _starting = threading.RLock()
 _hosts: dict[tuple[Subject, bool], "Host"] = {}
 _wanting_torch: set[tuple[str, ...]] = set()
@@ -48,8 +53,8 @@ class Host:
         self._loaded: tuple[Process, Contents, bool] | CannotRun | None = None
         self.unavailable: dict[str, str] = {}
         """Backends that this machine cannot serve, and why."""
-        self._preloading = threading.Lock()
-        self._preloaded: dict[tuple[str, ...], Process] = {}
+        self._preloading = defaultdict[Preloads, threading.Lock](threading.Lock)
+        self._preloaded: dict[Preloads, Process] = {}
 
     def _load(self, *, runs_cases: bool = False) -> tuple[Process, Contents, bool]:
         gates = self._subject.gates or (self._subject.location,)
@@ -86,20 +91,34 @@ class Host:
     def process_to_draw(self) -> Process:
         return Process(self._ready()[0])
 
-    def process_to_run(self, preloads: tuple[str, ...]) -> Process:
+    def process_to_run(self, preloads: Preloads) -> Process:
         process, _, forkable = self._ready()
         if not forkable:
             return self._load(runs_cases=True)[0]
         return Process(self._with(preloads, process) if preloads else process, runs_cases=True)
 
-    def _with(self, preloads: tuple[str, ...], plain: Process) -> Process:
-        with self._preloading:
+    def _preload(self, preloads: Preloads, plain: Process) -> Process:
+        """A download starts threads, which no fork has. The second attempt finds it done."""
+        for _ in range(2):
+            process = Process(plain)
+            if process.server(_PRELOAD_SECONDS).preload(preloads):
+                return process
+            process.close()
+        return plain
+
+    def _with(self, preloads: Preloads, plain: Process) -> Process:
+        with self._lock:
+            preloading = self._preloading[preloads]
+        with preloading:
             if preloads not in self._preloaded:
-                process = Process(plain)
-                if not process.server().preload(preloads):
-                    process.close()
-                self._preloaded[preloads] = plain if process.closed else process
+                self._preloaded[preloads] = self._preload(preloads, plain)
             return self._preloaded[preloads]
+
+    def release(self, preloads: Preloads) -> None:
+        """For when no job needs them any more."""
+        process = self._preloaded.pop(preloads, None)
+        if process and process is not self._ready()[0]:
+            process.close()
 
     def close(self) -> None:
         for process in self._preloaded.values():

@@ -57,7 +57,13 @@ class Declared:
     backends: tuple[str, ...]
     label: str
     """The law's id, with the target if another target has that law too."""
-    preloads: tuple[str, ...] = ()
+    preloads: tuple[str | int, ...] = ()
+    """Modules by name, and the gates' functions by number."""
+
+    @property
+    def builds(self) -> bool:
+        """Whether it preloads a function, whose result may be large."""
+        return any(isinstance(each, int) for each in self.preloads)
 
     @property
     def key(self) -> tuple[str, str]:

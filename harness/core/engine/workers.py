@@ -5,15 +5,16 @@ import os
 import queue
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Protocol
 
 from ..errors import CannotRun
+from .hosts import host_of
 from .jobs import run_job
-from .records import Job, Result
+from .records import Job, Result, Side
 from .search import OnFinding
 
 Worker = Callable[[Job, OnFinding], Result]
@@ -38,14 +39,35 @@ def start_workers(count: str, tx: Sequence[str], cleanup: ExitStack) -> list[Wor
     return [run_job] * (min(cores, _MAX_AUTO_WORKERS) if count == "auto" else max(1, int(count)))
 
 
+def _group(job: Job) -> tuple[Side, tuple[str | int, ...]]:
+    return job.side, job.declared.preloads
+
+
 def _order(jobs: Sequence[Job]) -> list[int]:
     """The longest go first, so that no worker is left alone with one at the end.
 
-    Of the jobs that share a slow import, one goes before all, so that no other worker waits for it.
+    Of the jobs that share a slow import, one goes before all, so that no other worker waits for it. What is
+    built is not kept for long, so there that one goes only before the jobs of the group before its own.
     """
-    importers = {(job.side, job.declared.preloads): i for i, job in enumerate(jobs) if job.declared.preloads}
-    first = set(importers.values())
-    return sorted(range(len(jobs)), key=lambda i: (i not in first, jobs[i].side.backend != "interpreter"))
+    importers = {_group(job): i for i, job in enumerate(jobs) if job.declared.preloads}
+    turns = {
+        group: turn for turn, group in enumerate(g for g, i in importers.items() if jobs[i].declared.builds)
+    }
+
+    def place(index: int) -> tuple[int, bool, bool]:
+        is_importer = importers.get(group := _group(jobs[index])) == index
+        return (
+            max(0, turns.get(group, 0) - is_importer),
+            not is_importer,
+            jobs[index].side.backend != "interpreter",
+        )
+
+    return sorted(range(len(jobs)), key=place)
+
+
+def _release_what_was_built(job: Job) -> None:
+    for side in filter(None, (job.side, job.base)) if job.declared.builds else ():
+        host_of(side.subject, side.backend).release(job.declared.preloads)
 
 
 def _not_run(job: Job, reason: str) -> Result:
@@ -82,6 +104,7 @@ class Workers:
         waiting, unfinished = deque(() if self.interrupted else _order(jobs)), len(jobs)
         deadline = time.monotonic() + (self._deadline - time.monotonic()) / max(1, self._searches_left)
         self._searches_left -= 1
+        users = Counter(job.declared.preloads for job in jobs)
 
         def work(worker: Worker) -> None:
             with suppress(IndexError):  # No job is left.
@@ -110,6 +133,10 @@ class Workers:
                     result if is_final else replace(result, note="the run was stopped", obstacle="time")
                 )
                 (on_result if is_final else on_finding)(result)
+                users[jobs[index].declared.preloads] -= is_final
+                if not users[preloads := jobs[index].declared.preloads]:
+                    for job in (job for job in jobs if job.declared.preloads == preloads):
+                        _release_what_was_built(job)
         except KeyboardInterrupt:
             self.interrupted = True
         finally:

@@ -13,7 +13,7 @@ from rich.text import Text
 from .wording import defused, printable
 
 STYLES = {
-    **dict.fromkeys(("held", "fixed", "passed", "identical"), "green"),
+    **dict.fromkeys(("held", "held in part", "fixed", "passed", "identical"), "green"),
     **dict.fromkeys(("broken", "broken (unstable)", "regressed", "failed"), "bold red"),
     **dict.fromkeys(("error", "not run", "differs", "missed"), "bold red"),
     **dict.fromkeys(("broken (known)", "broken (inherited)", "unstable"), "yellow"),
@@ -37,9 +37,9 @@ def say(*lines: str, style: str = "", indent: int = 0) -> None:
         _console().print(Text(" " * indent + text, style), soft_wrap=True)
 
 
-def notify(line: str) -> None:
+def notify(line: str, style: str = "yellow") -> None:
     """Beside the progress, since it cannot wait for the report."""
-    _console(stderr=True).print(Text(printable(line), "yellow"), soft_wrap=True)
+    _console(stderr=True).print(Text(printable(line), style), soft_wrap=True)
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -1,6 +1,6 @@
 """What each command prints."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ..commands.bisect import Bisection
@@ -49,9 +49,7 @@ class Findings:
             _show_finding(replace(result, counterexamples=new))
 
 
-def show_check(report: Report, findings: Findings) -> None:
-    for result in sorted(report.results, key=lambda result: not result.fails):
-        findings.show(result)
+def show_laws_of_each_subject(report: Report) -> None:
     for examined in report.subjects:
         results = report.results_of(examined)
         say("")
@@ -64,6 +62,14 @@ def show_check(report: Report, findings: Findings) -> None:
             rows.append((law, wording.verdict_of(own), *totals, remarks))
         table(("law", "result", "examples", "seconds", "backends"), rows)
         say(*filter(None, [wording.reached_line(results)]))
+
+
+def show_check(
+    report: Report, findings: Findings, show_table: Callable[[Report], None] = show_laws_of_each_subject
+) -> None:
+    for result in sorted(report.results, key=lambda result: not result.fails):
+        findings.show(result)
+    show_table(report)
     for annotation in annotations(report.results):
         print(annotation, flush=True)
     _conclude(wording.summary(report), report.exit_code, wording.problems(report), report.warnings)

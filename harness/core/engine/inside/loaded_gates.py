@@ -3,7 +3,9 @@
 import os
 import sys
 from collections import Counter
+from contextlib import suppress
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 
 from .....properties import LAWS, Law
@@ -44,6 +46,7 @@ class LoadedGates:
             self.gates = [table.adapter_gate(self.subject.location)]
         else:
             self.gates = [load_gate(path) for path in self.subject.gates]
+        self._all.preloads = [each for gate in self.gates for each in gate.preloads]
         for target in (target for gate in self.gates for target in gate.targets):
             self._all.declare(target)
             for law in target.laws:
@@ -51,7 +54,7 @@ class LoadedGates:
 
     def find(self, declared: Declared) -> tuple[Target, Law | None]:
         """The law is None for a snapshot."""
-        for target in self._all.targets:
+        for target in (each for each in self._all.targets if each.name == declared.target):
             law = next((law for law in target.laws if law.id == declared.law), None)
             if (target.name, law.id if law else self._snapshot_label(target)) == declared.key:
                 return target, law
@@ -61,11 +64,15 @@ class LoadedGates:
         namesakes = sum(other.name == target.name for other in self._all.targets)
         return target.name if namesakes == 1 else f"{target.name} ({target.laws[0].id})"
 
-    def _preloads(self, target: Target) -> tuple[str, ...]:
-        named = (
-            module for gate in self.gates for glob, module in gate.preloads if matches(target.name, glob)
-        )
-        return (*target.preloads, *named)
+    def _preloads(self, target: Target) -> tuple[str | int, ...]:
+        own = ((n, each) for n, (glob, each) in enumerate(self._all.preloads) if matches(target.name, glob))
+        return (*target.preloads, *(each if isinstance(each, str) else number for number, each in own))
+
+    def preload(self, named: str | int) -> None:
+        """What goes wrong here goes wrong again in a law, which then reports it."""
+        with suppress(ImportError if isinstance(named, str) else Exception):
+            each = named if isinstance(named, str) else self._all.preloads[named][1]
+            import_module(each) if isinstance(each, str) else each()
 
     def footprint(self) -> Footprint:
         files = {path: _digest(path) for path in sorted(self.finder.loaded_files()) if os.path.isfile(path)}
@@ -80,6 +87,7 @@ class LoadedGates:
     def contents(self) -> Contents:
         targets = self._all.targets
         shared = Counter(law.id for target in targets for law in target.laws)
+        preloads = {id(target): self._preloads(target) for target in targets}
         laws = [
             Declared(
                 target.name,
@@ -87,7 +95,7 @@ class LoadedGates:
                 law.sentence,
                 target.backends_of(law),
                 law.id if shared[law.id] == 1 else f"{law.id} of {target.name}",
-                self._preloads(target),
+                preloads[id(target)],
             )
             for target in targets
             for law in target.laws
@@ -99,10 +107,7 @@ class LoadedGates:
             ", ".join(gate.title for gate in self.gates if gate.title),
             notes,
             laws,
-            [
-                Declared(t.name, "", "", t.backends, self._snapshot_label(t), self._preloads(t))
-                for t in targets
-            ],
+            [Declared(t.name, "", "", t.backends, self._snapshot_label(t), preloads[id(t)]) for t in targets],
             [entry for gate in self.gates for entry in gate.known_entries],
             list(LAWS),
             frozenset(self.finder.gate_files),

@@ -8,7 +8,6 @@ process within milliseconds. `multiprocessing`'s fork server cannot branch so, a
 
 import faulthandler
 import gc
-import importlib
 import os
 import resource
 import signal
@@ -144,12 +143,11 @@ class Server:
         contents.reloading_notice = forks.reloading_notice(started) if started else None
         return contents, not started
 
-    def preload(self, modules: tuple[str, ...]) -> bool:
+    def preload(self, preloads: tuple[str | int, ...]) -> bool:
         """Whether a copy of this process can still run cases."""
         threads = psutil.Process().num_threads()
-        for module in modules:
-            with suppress(ImportError):
-                importlib.import_module(module)
+        for each in preloads:
+            self._gates.preload(each)
         gc.freeze()
         return psutil.Process().num_threads() == threads
 
