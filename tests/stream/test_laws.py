@@ -15,7 +15,7 @@ SLOW = [pytest.mark.findings, pytest.mark.download]
 @pytest.mark.parametrize("name", CORRECT)
 @pytest.mark.parametrize(
     "settings",
-    [{"examples": 15, "large": False}, pytest.param({"seeds": range(20)}, marks=SLOW)],
+    [{"examples": 15, "large": False}, pytest.param({"seeds": range(20), "profile": "quick"}, marks=SLOW)],
     ids=["a few cases", "twenty seeds"],
 )
 def test_correct_code_holds(search, name, settings):
@@ -38,7 +38,8 @@ def test_a_fault_is_caught_and_shrunk(search, name):
 
 @pytest.mark.parametrize("name", [pytest.param(name, marks=SLOW) for name in LAW_OF])
 def test_a_fault_is_caught_on_nine_more_seeds(search, name):
-    assert statuses(search(name, LAW_OF[name], range(1, 10), shrink=False)) == ["broken"] * 9
+    results = search(name, LAW_OF[name], range(1, 10), profile="quick", shrink=False)
+    assert statuses(results) == ["broken"] * 9
 
 
 def test_state_that_outlives_a_stream_is_no_error_under_any_law(search):

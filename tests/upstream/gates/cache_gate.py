@@ -3,7 +3,7 @@
 from functools import cache, partial
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, DynamicCache
 
 from bystander.harness import Gate
 from bystander.properties import PerToken
@@ -59,9 +59,19 @@ def rewind(state, count):
 
 
 gate.stream(IDS, reorder=reorder, rewind=rewind, name="llama")(partial(decode_padded, "llama"))
-# A window's cache has dropped the keys that a rewind would need.
 gate.stream(IDS, reorder=reorder, name="mistral")(partial(decode_padded, "mistral"))
+
+
+@gate.stream(IDS, rewind=rewind, name="mistral, recording")
+def recording(ids, state, mask, position_ids):
+    """A window's cache keeps the keys that a rewind needs only if it is told to."""
+    if state is None:
+        state = DynamicCache(config=model("mistral").config)
+        state.activate_past_recording()
+    return decode_padded("mistral", ids, state, mask, position_ids)
+
+
 for name, key in (("jamba", "past_key_values"), ("mamba", "cache_params"), ("mamba2", "cache_params")):
     gate.stream(IDS, name=name)(partial(decode, name, key))
 for name in OPTIONS:
-    gate.preload(f"transformers.models.{name}.modeling_{name}", target=name)
+    gate.preload(f"transformers.models.{name}.modeling_{name}", target=f"{name}*" if name == "mistral" else name)
