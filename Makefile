@@ -27,7 +27,8 @@ test-findings: .venv/ready
 # Generated code whose true verdict is known. It takes about an hour and a half on two cores.
 test-verdicts: .venv/ready
 	.venv/bin/python -m tests.verdicts --functions 1000 --pools 200 --pairs 300 \
-		--arrangements 200 --arrangement-pairs 36 --profile quick --batch 50
+		--arrangements 200 --arrangement-pairs 36 --streams 120 --stream-pairs 24 \
+		--profile quick --batch 50
 
 test-nemo: .venv-nemo/ready
 	.venv-nemo/bin/pytest --download -m nemo tests/decoders/test_nemo.py

@@ -2,6 +2,7 @@
 
     python -m tests.verdicts --functions 1000 --pools 200 --pairs 300
     python -m tests.verdicts --arrangements 200 --arrangement-pairs 60
+    python -m tests.verdicts --streams 120 --stream-pairs 24
     python -m tests.verdicts --pools 1 --first 37 --keep /tmp/pool   # one specimen, with its files
 
 It exits with 1 if there is any false alarm, false pass or error.

@@ -7,20 +7,22 @@ has many kinds of them, and the other parts are drawn until the witnesses confir
 from dataclasses import dataclass, replace
 from random import Random
 
-from . import arrangement_witnesses, function_witnesses, pool_witnesses
+from . import arrangement_witnesses, function_witnesses, pool_witnesses, stream_witnesses
 from .arrangements import Arranged
 from .designs import ROUNDING, Design
 from .functions import Function
 from .pools import Pool
+from .streams import Stream
 
-FAMILIES = {"function": Function, "pool": Pool, "arrangement": Arranged}
+FAMILIES = {"function": Function, "pool": Pool, "arrangement": Arranged, "stream": Stream}
 MEASURES = {
     Function: function_witnesses.measure,
     Pool: pool_witnesses.measure,
     Arranged: arrangement_witnesses.measure,
+    Stream: stream_witnesses.measure,
 }
 # For each kind of pair, the families that take turns at a whole round of changes.
-PAIRS = {"pair": (Function, Function, Pool), "arrangement_pair": (Arranged,)}
+PAIRS = {"pair": (Function, Function, Pool), "arrangement_pair": (Arranged,), "stream_pair": (Stream,)}
 KINDS = (*FAMILIES, *PAIRS)
 
 # Each change from an old version to a new one, and what `control` must say of it.

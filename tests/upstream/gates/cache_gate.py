@@ -74,4 +74,6 @@ def recording(ids, state, mask, position_ids):
 for name, key in (("jamba", "past_key_values"), ("mamba", "cache_params"), ("mamba2", "cache_params")):
     gate.stream(IDS, name=name)(partial(decode, name, key))
 for name in OPTIONS:
-    gate.preload(f"transformers.models.{name}.modeling_{name}", target=f"{name}*" if name == "mistral" else name)
+    gate.preload(
+        f"transformers.models.{name}.modeling_{name}", target=f"{name}*" if name == "mistral" else name
+    )
