@@ -16,6 +16,7 @@ from ..masked.judging import expect_same
 from ..masked.protocol import MaskedSubject
 from ..masked.reading import CaseReader
 from ..masked.snapshot import outputs_as_text
+from ..trace import trace
 from . import aims, left_over, scripts
 from .afresh import Afresh, first_answer
 from .cases import AnyStream, Chunks, EarlierStream, LaterTokens, Reordering, Rewinding
@@ -42,6 +43,8 @@ def _law(name: str, sentence: str, aim: Aim) -> Callable[[Check[Case[Any]]], Che
             case = fitted(subject.declaration, case)
             with left_over.blaming_what_is_left_over(subject, case):
                 check(subject, case)
+            if left_over.was_refused():
+                _require_that_no_cut_is_the_cause(subject, case)
 
         return register(check_the_fitted_case)
 
@@ -70,6 +73,17 @@ def fed_by(script: Script, case: Case[Chunks], title: str = "") -> Arrangement:
 def _expect_what_one_call_gives(subject: MaskedSubject, case: Case[Chunks]) -> None:
     whole = fed_by(replace(script_of(case), cuts=Chunks()), case)
     expect_same(subject, case.rows, whole, fed_by(script_of(case), case) if case.change.tail else whole)
+
+
+def _require_that_no_cut_is_the_cause(subject: MaskedSubject, case: Case[Chunks]) -> None:
+    """Both sides of a law may raise at a cut. If one call takes those rows, that is no refusal."""
+    is_meant_to_take_them = "decoding-agrees" in subject.declaration.laws and trace.limit is None
+    if (
+        is_meant_to_take_them
+        and case.change.tail
+        and left_over.failure(subject, case, len(case.rows.lengths), None)
+    ):
+        _expect_what_one_call_gives(subject, case)
 
 
 @_law("decoding-agrees", "A prompt, and then one token at a time, gives what one call gives.", aims.DECODING)

@@ -68,6 +68,10 @@ def _require_nothing_left_over(subject: MaskedSubject, case: Case[Chunks]) -> No
             return
 
 
+def was_refused() -> bool:
+    return any(refusal.way is Way.EXCEPTION for refusal in trace.refusals)
+
+
 @contextmanager
 def blaming_what_is_left_over(subject: MaskedSubject, case: Case[Chunks]) -> Iterator[None]:
     try:
@@ -75,5 +79,5 @@ def blaming_what_is_left_over(subject: MaskedSubject, case: Case[Chunks]) -> Ite
     except Misdeclared:
         _require_nothing_left_over(subject, case)
         raise
-    if any(refusal.way is Way.EXCEPTION for refusal in trace.refusals):
+    if was_refused():
         _require_nothing_left_over(subject, case)

@@ -20,6 +20,13 @@ def test_a_buffer_for_other_rows_is_a_finding_and_no_error(search, kept, law):
     assert (*statuses([result]), result.unstable) == ("broken", False)
 
 
+@pytest.mark.parametrize("law", ["future-inert", "row-alone", "fresh-start"])
+def test_raising_at_a_cut_is_a_finding_where_both_sides_are_cut(search, law):
+    (result,) = search("squeezes_a_single_token", law, shrink=False)
+    assert statuses([result]) == ["broken"]
+    assert "a result (one call)" in explained(result)
+
+
 def test_an_earlier_streams_length_is_no_limit(search):
     (result,) = search("keeps a table*", "fresh-start", shrink=False)
     assert (*statuses([result]), result.unstable) == ("broken", False)

@@ -1,4 +1,4 @@
-"""Correct functions that take only some streams, and faulty ones that seem to, since they keep a buffer."""
+"""Correct functions that take only some streams, and faulty ones that seem to."""
 
 import torch
 
@@ -38,6 +38,11 @@ def seven_tokens_in_a_call(x, state):
     if x.shape[1] > 7:
         raise ValueError("a call takes seven tokens")
     return running_sum(x, state)
+
+
+@gate.stream(X)
+def squeezes_a_single_token(x, state):
+    return running_sum(x.squeeze(1), state)
 
 
 @gate.stream(X, name="keeps the last stream's sums")
