@@ -5,6 +5,8 @@ from dataclasses import replace
 
 import pytest
 
+from bystander.properties import LAWS
+
 from .arrangements import Arranged, Head
 from .designs import Leak
 from .judging import ERROR, FALSE_ALARM, FALSE_PASS, judge
@@ -67,6 +69,12 @@ def test_a_leak_between_ranks_is_confirmed_only_where_its_law_compares_the_outpu
     confirm(replace(design, leaks=(Leak("centred on each rank", "loss"),)))
     with pytest.raises(Unconfirmed):
         confirm(replace(design, leaks=(Leak("centred on each rank", "kl"),)))
+
+
+def test_every_law_of_streams_has_a_confirmed_leak():
+    designs = [specimen("stream", number).new for number in range(1, 16, 2)]
+    broken = {law for design in designs for law in design.broken_laws(*design.leaks)}
+    assert broken == {law for law in LAWS if law.startswith("stream.")}
 
 
 @pytest.mark.parametrize(

@@ -20,12 +20,14 @@ from .specimens import specimen
         ("pair", "regressed", [6, 29]),
         ("arrangement", "held", [18]),
         ("arrangement", "broken", [15, 27]),
+        ("stream", "held", [6, 10]),
+        ("stream", "broken", [29, 35]),
     ],
 )
 def test_specimens_get_their_verdicts(kind, verdict, numbers, here):
     batch = [specimen(kind, number) for number in numbers]
     assert {each.verdict for each in batch} == {verdict}
-    # Arrangements have more laws, and some start ranks.
-    profile = "quick" if kind == "arrangement" else "ci"
+    # Arrangements and streams have more laws, and some arrangements start ranks.
+    profile = "quick" if kind in ("arrangement", "stream") else "ci"
     found = mistakes(batch, here, profile=profile, run=run_in_this_process)
     assert not found, "\n".join(map(str, found))
