@@ -24,7 +24,7 @@ test-download: .venv/ready
 test-findings: .venv/ready
 	.venv/bin/pytest -n auto --download -m findings
 
-# Generated code whose true verdict is known. It takes about an hour and a half on two cores.
+# Generated code whose true verdict is known. It takes about two hours on two cores.
 test-verdicts: .venv/ready
 	.venv/bin/python -m tests.verdicts --functions 1000 --pools 200 --pairs 300 \
 		--arrangements 200 --arrangement-pairs 36 --streams 120 --stream-pairs 24 \

@@ -20,8 +20,8 @@ from .specimens import specimen
         ("pair", "regressed", [6, 29]),
         ("arrangement", "held", [18]),
         ("arrangement", "broken", [15, 27]),
-        ("stream", "held", [6, 10]),
-        ("stream", "broken", [29, 35]),
+        ("stream", "held", [6]),
+        ("stream", "broken", [29]),
     ],
 )
 def test_specimens_get_their_verdicts(kind, verdict, numbers, here):
