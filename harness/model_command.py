@@ -15,7 +15,6 @@ from .core.options import ProfileName, settings_from, wanted_from
 from .core.reports.grid import FinishedRows, show_grid
 from .gates.models.gate_file import gate_for
 
-
 # A checkpoint's case costs as much as twenty of a tiny model's.
 _QUICK_EXAMPLES_OF_A_CHECKPOINT = 10
 

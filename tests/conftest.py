@@ -76,7 +76,10 @@ def bystander(here):
 
     def run(*arguments, expect, **environment):
         arguments = list(map(str, arguments))
-        if arguments[0] in ("check", "control", "diff", "bisect", "faults") and "--seed" not in arguments:
+        if (
+            arguments[0] in ("check", "control", "diff", "bisect", "faults", "model")
+            and "--seed" not in arguments
+        ):
             arguments[1:1] = ["--seed", "1"]
         if environment or shutil.which("nvidia-smi"):
             code, output = run_as_a_process(arguments, here, environment)

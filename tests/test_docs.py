@@ -131,7 +131,9 @@ def test_links_flags_and_make_targets_exist(page):
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings], anchor
     known = typer.main.get_command(app).commands
     for name, rest in re.findall(rf"bystander ({'|'.join(known)})\b([^`\n]*)", text):
-        assert set(re.findall(r"--[a-z][a-z-]*", rest)) <= {flag for p in known[name].params for flag in p.opts}
+        assert set(re.findall(r"--[a-z][a-z-]*", rest)) <= {
+            flag for p in known[name].params for flag in p.opts
+        }
     for target in re.findall(r"(?:`|^)make ([a-z-]+)", text, re.MULTILINE):
         assert f"\n{target}:" in (ROOT / "Makefile").read_text()
 

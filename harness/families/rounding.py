@@ -6,6 +6,7 @@ from random import Random
 from typing import Any
 
 import torch
+from torch._ops import HigherOrderOperator
 
 from ...properties.trace import trace
 from .operators import Watcher, tensors_in, unit_of
@@ -43,12 +44,19 @@ class OtherRounding(Watcher):
     a length in another way is a real fault, and must not pass for noise.
     """
 
+    supports_higher_order_operators = True
+
     def __init__(self, seed: int, masks: Iterable[torch.Tensor] | None = None) -> None:
         super().__init__()
         self._multiplier = Random(seed).getrandbits(63) | 1
         self._from_the_mask = None if masks is None else set(map(_memory, masks))
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if isinstance(func, HigherOrderOperator):  # Such as flex attention. It is one sum of many terms.
+            result = func(*self._with_moved_terms(args), **kwargs or {})
+            for output in filter(unit_of, tensors_in([result])):
+                self._move(output, unit_of(output))
+            return result
         if "c10d" in func.namespace:  # A collective may still be writing its output.
             return func(*args, **kwargs or {})
         name = func.overloadpacket.__name__.rstrip("_")

@@ -14,7 +14,8 @@ _exit = os._exit
 
 
 def thread_ids() -> set[int]:
-    return {thread.id for thread in psutil.Process().threads()}
+    """Not that of jemalloc, which pyarrow brings. It is made to be forked."""
+    return {each.id for each in psutil.Process().threads() if _thread_name(each.id) != "jemalloc_bg_thd"}
 
 
 def _thread_name(id: int) -> str:

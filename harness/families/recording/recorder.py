@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
 from unittest.mock import patch
 
@@ -47,13 +47,12 @@ class Recorder(Watcher):
         self._seeds: list[int] = []
         """The losses whose backward pass is running."""
         self._is_paused = False
-        self._while_watching = ExitStack()
 
     def __enter__(self) -> Any:
         """Attention has one backend and no fast path, which torch would choose by the mask."""
-        enter = self._while_watching.enter_context
+        enter = self.while_watching.enter_context
         enter(sdpa_kernel(SDPBackend.MATH))
-        self._while_watching.callback(mha.set_fastpath_enabled, mha.get_fastpath_enabled())
+        self.while_watching.callback(mha.set_fastpath_enabled, mha.get_fastpath_enabled())
         mha.set_fastpath_enabled(False)
         enter(self._places.noting_lines(self.recording))
         enter(patch.object(torch.autograd, "backward", self._seeded(torch.autograd.backward)))
@@ -61,10 +60,6 @@ class Recorder(Watcher):
             launcher = kernel.__getitem__
             enter(patch.object(kernel, "__getitem__", lambda *key: self._launch(launcher(*key))))
         return super().__enter__()
-
-    def __exit__(self, *error: Any) -> None:  # pyright: ignore[reportIncompatibleMethodOverride]
-        super().__exit__(*error)
-        self._while_watching.close()
 
     def keep_outputs(self, outputs: dict[str, Any]) -> None:
         for name, output in outputs.items():

@@ -20,8 +20,6 @@ from functools import cache
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
-import psutil
-
 from .....properties.trace import trace
 from ...errors import CannotRun, Unavailable, Unsupported
 from ...loading import compiling, forks, lines_run, planting
@@ -145,11 +143,11 @@ class Server:
 
     def preload(self, preloads: tuple[str | int, ...]) -> bool:
         """Whether a copy of this process can still run cases."""
-        threads = psutil.Process().num_threads()
+        threads = forks.thread_ids()
         for each in preloads:
             self._gates.preload(each)
         gc.freeze()
-        return psutil.Process().num_threads() == threads
+        return forks.thread_ids() <= threads
 
     def footprint(self) -> Footprint:
         return self._gates.footprint()
