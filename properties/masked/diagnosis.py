@@ -18,6 +18,7 @@ from .running import Run, Trial, described
 
 _OTHER_SEEDS = range(1, 5)
 _MAX_LISTED_OUTPUTS = 8
+_REPEATS_FOR_A_TINY_GAP = 8
 
 Samples = list[tuple[tuple[int, ...], Batch]]
 """An output's shape in several batches. One alone could fit a kind by chance."""
@@ -167,6 +168,16 @@ def unsteady_outputs(trial: Trial, first: Run) -> Unsteady:
         )
     differing = {name for name in names if difference(first.outputs.get(name), outputs.get(name), exactly)}
     return Unsteady(differing - set(changing), set(changing))
+
+
+def moves_now_and_then(trial: Trial, runs: Sequence[Run], output: str) -> bool:
+    """In its last bits. An atomic sum is the same in most runs, and the odd one may be on either side."""
+    for done in list(runs) * _REPEATS_FOR_A_TINY_GAP:
+        again = trial.run_again(done.arrangement)
+        pair = (done.outputs.get(output), again and again.outputs.get(output))
+        if difference(*pair, Tolerance(0.0, exact=True)):
+            return repeats(*pair, trial.declaration.rtol)
+    return False
 
 
 def _draws_by_position(trial: Trial, runs: Sequence[Run]) -> bool:

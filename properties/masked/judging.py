@@ -151,7 +151,7 @@ class _Comparison:
         hasty = trace.brief.hasty
         if self._tolerance.exact:
             # Atomic sums move the last bits of one and the same batch.
-            names = () if self._trial.declaration.bitwise else gaps.keys() & unsteady.in_their_last_bits
+            names = [] if self._trial.declaration.bitwise else self._moving_by_themselves(gaps, unsteady)
             may_round = {name: Gap(*self._pairs[name], Tolerance(self._tolerance.rtol)) for name in names}
         left = beyond_rounding(may_round, self._with_other_rounding, _HASTY_ROUNDS if hasty else ROUNDS)
         trace.mark("a gap that rounding explains", len(left) < len(may_round))
@@ -172,6 +172,13 @@ class _Comparison:
             )
             for name, gap in gaps.items()
         ]
+
+    def _moving_by_themselves(self, gaps: dict[str, Gap], unsteady: Unsteady) -> list[str]:
+        def moves(name: str) -> bool:
+            is_doubtful = gaps[name].marginal and not trace.brief.hasty and name not in unsteady.by_more
+            return is_doubtful and diagnosis.moves_now_and_then(self._trial, self._runs, name)
+
+        return [name for name in gaps if name in unsteady.in_their_last_bits or moves(name)]
 
     def _with_other_rounding(self, round: int, names: Iterable[str]) -> Iterator[tuple[str, int, Any]]:
         for side, done in enumerate(self._trial.run_with_other_rounding(self._sides, round)):
