@@ -18,9 +18,9 @@ WITH_DEPS = True
 gate = Gate(
     "transformers",
     [
-        "Covered: each decoder, encoder, encoder-decoder of text and speech encoder, with small random "
+        "Covers: each decoder, encoder, encoder-decoder of text and speech encoder, with small random "
         "weights, and the logits processors and stopping criteria that need no tokenizer or second model.",
-        "Left out: images, training, quantised and static caches, and the kernels of other packages.",
+        "Leaves out: images, training, quantised and static caches, and the kernels of other packages.",
     ],
 )
 declare_models(gate)
