@@ -29,7 +29,10 @@ gate = Gate(
     "vLLM",
     [
         f"The runner that is checked is {'InputBatch' if OLDER else 'v1/worker/gpu'}. It, the cache "
-        "and the LoRA manager are called in the scheduler's order, with no model."
+        "and the LoRA manager are called in the scheduler's order, with no model.",
+        "Covers: each sampling option, the token and block tables, the prefix cache and the LoRA slots.",
+        "Leaves out: the scheduler itself, chunked prefill, speculative decoding, asynchronous scheduling, "
+        "the kernels of attention, LoRA, top-k and top-p, and more than one rank.",
     ],
 )
 

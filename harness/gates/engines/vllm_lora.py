@@ -8,6 +8,7 @@ import torch
 from bystander.properties import Member
 
 from .shared import VOCAB_SIZE, Fields, adapter_weights, call, in_batches, part
+from .vllm_admission import admits, require_pins_uncounted
 from .vllm_loading import lora_request
 
 SLOTS = 4
@@ -65,6 +66,8 @@ class Adapters:
     """
 
     def __init__(self, pin: bool = False) -> None:
+        if pin:
+            require_pins_uncounted()
         manager = part("vllm.lora.worker_manager:LRUCacheWorkerLoRAManager")
         self._manager = manager(_config(), torch.device("cpu"), {})
         self._manager._load_adapter = _load_adapter
@@ -89,7 +92,7 @@ class Adapters:
 
     def step(self, members: list[Member]) -> list[Any]:
         def scheduler_admits(batch: list[Member]) -> bool:
-            return len({member.options["adapter"] for member in batch} - {None}) <= ADAPTER_SLOTS
+            return admits({member.options["adapter"] for member in batch} - {None}, ADAPTER_SLOTS)
 
         views = {}
         for batch in in_batches([m for m in members if not m.options.get("unused")], scheduler_admits):

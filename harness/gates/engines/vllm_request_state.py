@@ -103,7 +103,7 @@ class Sampling(_Runner):
         super().__init__(device)
         self._sampler = call(
             part(f"{_GPU}.sample.sampler:Sampler"),
-            vllm_config=Fields(reasoning_config=None),
+            vllm_config=Fields(reasoning_config=None, speculative_config=None),
             max_num_reqs=SLOTS,
             vocab_size=VOCAB_SIZE,
             device=self.device,
