@@ -1,70 +1,42 @@
-"""The gate of verl: masked helpers, `agg_loss`, the value loss, advantage estimators and policy losses."""
+"""The gate of verl: masked helpers, losses, advantage estimators and rollout correction.
 
-import inspect
-import os
+This file declares the targets. The functions that call verl are in the package
+`bystander.harness.gates.training`. To edit those too, copy its folder beside this file and import `training`.
+"""
+
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
-from hypothesis import assume
-from torch import Tensor
-
-from bystander.harness import Gate, Unsupported, stand_ins
-from bystander.properties import PerRow, PerToken, Total
+from bystander.harness import Gate
+from bystander.harness.gates.training import shared, verl_advantages, verl_losses, verl_workers
+from bystander.harness.gates.training.verl_loading import core_algos
+from bystander.properties import PerRow, PerToken
 
 RECOGNISED_BY = "verl/trainer/ppo/core_algos.py"
 
-
-class Config(dict[str, Any]):
-    """verl reads its settings both as attributes and with `get`."""
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in self:
-            raise AttributeError(f"the gate sets no {name}")
-        return self[name]
-
-
-# verl's own switch. Without it, the vectorised GRPO estimator of 0.6 and 0.7.0 raises on every batch.
-os.environ["VERL_FORCE_DEVICE"] = "cpu"
-
-PACKAGES = ("omegaconf", "ray", "tensordict", "transformers")
-MODULES = ("verl.protocol", "verl.trainer.config", "verl.workers.config")
-with stand_ins(*PACKAGES, *MODULES, given={"verl.workers.config.ActorConfig": Config}):
-    from verl.trainer.ppo import core_algos
-    from verl.utils import torch_functional
-
-gate = Gate("verl", ["Each function is called as this release's trainer calls it, on one rank."])
+gate = Gate(
+    "verl",
+    [
+        "Covers: the masked helpers, agg_loss, each registered advantage estimator and policy loss, rollout "
+        "correction, and sft_loss, ppo_loss and value_loss over micro-batches and ranks. Each is called as "
+        "this release's trainer calls it, with the model's outputs given.",
+        "Leaves out: models, engines, rollouts, dynamic micro-batches, distillation, KL in the reward, the "
+        "trainer's own metrics, and the order of rows in clip_cov, which picks tokens at random.",
+    ],
+)
 
 LOGPROBS = PerToken(-2, 0)
 MULTI_TURN_AND_SPLIT = ["gaps-inert", "split-adds-up"]
-# Newer trainers give each loss the whole batch's counts. Older ones scale it by the micro-batch's share.
-PASSES_COUNTS = "batch_num_tokens" in inspect.signature(core_algos.agg_loss).parameters
+LOSS_AND_METRICS = {"loss": "scalar", "metrics": "metric"}
+MODES = ("token-mean", "token-sum", "seq-mean-token-sum", "seq-mean-token-mean", "seq-mean-token-sum-norm")
 
 
-def call(function: Callable[..., Any], **offered: object) -> Any:
-    """With those arguments that this release's function has."""
-    parameters = inspect.signature(function).parameters
-    return function(**{name: value for name, value in offered.items() if name in parameters})
+def name_of(mode: str, function: Callable[..., Any]) -> str:
+    return function.__name__ if mode in function.__name__ else f"{function.__name__}.{mode}"
 
 
-def counts(total: Total) -> dict[str, int]:
-    return {"dp_size": 1, "batch_num_tokens": total.tokens, "global_batch_size": total.rows}
-
-
-def loss_mask(mask: Tensor) -> Tensor:
-    return mask if PASSES_COUNTS else mask.long()
-
-
-def share(mask: Tensor, total: Total) -> float:
-    return 1.0 if PASSES_COUNTS or total.parts == 1 else len(mask) / total.rows
-
-
-def helper(name: str, values: Tensor, mask: Tensor) -> Tensor:
-    return getattr(torch_functional, name)(values, mask.long())
-
-
-# The last two serve only to whiten advantages, which have no gradient.
+# Helpers. The last two serve only to whiten advantages, which have no gradient.
 for name, output, grad in (
     ("masked_sum", "scalar", "values"),
     ("masked_mean", "scalar", "values"),
@@ -72,47 +44,32 @@ for name, output, grad in (
     ("masked_whiten", "token", None),
 ):
     also = ["wild-values-inert", "gaps-inert"]
-    gate.masked({"values": PerToken()}, output=output, grad=grad, also=also, name=name)(partial(helper, name))
+    declare = gate.masked({"values": PerToken()}, output=output, grad=grad, also=also, name=name)
+    declare(partial(verl_losses.helper, name))
 
-
-def aggregate(mode: str, loss: Tensor, mask: Tensor, total: Total) -> Tensor:
-    arguments = {"loss_mat": loss, "loss_mask": loss_mask(mask), "loss_agg_mode": mode, **counts(total)}
-    try:
-        return call(core_algos.agg_loss, **arguments) * share(mask, total)
-    except ValueError as error:
-        if "Invalid loss_agg_mode" in str(error):
-            raise Unsupported(f"this release has no mode {mode}") from None
-        raise
-
-
-for mode in (
-    "token-mean",
-    "token-sum",
-    "seq-mean-token-sum",
-    "seq-mean-token-mean",
-    "seq-mean-token-sum-norm",
-):
+# Losses of a padded micro-batch.
+for mode in MODES:
     gate.masked(
         {"loss": PerToken()}, output="scalar", grad="loss", also=MULTI_TURN_AND_SPLIT, name=f"agg_loss.{mode}"
-    )(partial(aggregate, mode))
+    )(partial(verl_losses.agg_loss, mode))
+gate.known("masked.padding-inert", "verl documents that it divides by the width", target="agg_loss.*-norm")
 
+CRITIC = ("vpreds", "returns", "values")
+gate.masked(
+    dict.fromkeys(CRITIC, PerToken()), output=LOSS_AND_METRICS, grad="vpreds", also=MULTI_TURN_AND_SPLIT
+)(verl_losses.compute_value_loss)
 
-@gate.masked(
-    {"vpreds": PerToken(), "returns": PerToken(), "values": PerToken()},
-    output="scalar",
-    grad="vpreds",
-    also=MULTI_TURN_AND_SPLIT,
-)
-def compute_value_loss(mask: Tensor, total: Total, **inputs: Tensor) -> Tensor:
-    arguments = {"response_mask": loss_mask(mask), "cliprange_value": 0.5, **inputs, **counts(total)}
-    return call(core_algos.compute_value_loss, **arguments)[0] * share(mask, total)
+for mode, loss in core_algos.POLICY_LOSS_REGISTRY.items():
+    gate.masked(
+        {"log_prob": LOGPROBS, "old_log_prob": LOGPROBS, "advantages": PerToken()},
+        output=LOSS_AND_METRICS,
+        grad="log_prob",
+        also=[*MULTI_TURN_AND_SPLIT, "idle-part-inert"],  # A micro-batch may hold only padding rows.
+        skip=["row-order-free"] if mode == "clip_cov" else [],
+        name=name_of(mode, loss),
+    )(partial(verl_losses.policy_loss, loss))
 
-
-def name_of(mode: str, function: Callable[..., Any]) -> str:
-    return function.__name__ if mode in function.__name__ else f"{function.__name__}.{mode}"
-
-
-# The trainer zeroes rewards under the mask, and gives the rows that pad a batch a group of their own.
+# Advantages. The trainer zeroes rewards under the mask, and gives the padding rows a group of their own.
 ESTIMATOR_INPUTS = {
     "token_level_rewards": PerToken(pad=0),
     "index": PerRow(0, 1, dtype=int, pad=-1),
@@ -120,52 +77,59 @@ ESTIMATOR_INPUTS = {
     "reward_baselines": PerRow(),
     "old_log_probs": LOGPROBS,
 }
-ALGORITHM = Config(gamma=0.9, lam=0.8, gdpo_reward_keys=["score"])
-
-
-def advantages(estimator: Callable[..., Any], mask: Tensor, **inputs: Any) -> dict[str, Tensor]:
-    if "passk" in estimator.__name__:  # It refuses a prompt that has only one sample.
-        assume(1 not in inputs["index"][mask.any(1)].bincount())
-    if "index" in inputs:
-        inputs["index"] = np.array([f"prompt {group}" for group in inputs["index"].tolist()], dtype=object)
-    if "values" in inputs and not PASSES_COUNTS:
-        inputs["values"] = inputs["values"] * mask  # The older critic does this.
-    if "old_log_probs" in inputs:
-        chosen = inputs["old_log_probs"].exp()
-        inputs["sum_pi_squared"] = chosen**2 + (1 - chosen) ** 2 / 2  # Two other tokens share the rest.
-    scores = {"score": inputs["token_level_rewards"].sum(-1).numpy()}
-    batch = {"prompts": mask[:, :0], "attention_mask": mask.new_ones(mask.shape)}
-    settings = {"config": ALGORITHM, "non_tensor_batch": scores, "batch": batch, **ALGORITHM}
-    found, returns = call(estimator, response_mask=mask.long(), **inputs, **settings)
-    return {"advantages": found, "returns": returns}
-
+# These whiten or scale over the whole batch, so one prompt's advantages depend on the others'.
+OVER_THE_BATCH = ("gae", "gdpo", "gpg", "reinforce_plus_plus", "reinforce_plus_plus_baseline")
 
 for mode, estimator in core_algos.ADV_ESTIMATOR_REGISTRY.items():
-    taken = {
-        key: each for key, each in ESTIMATOR_INPUTS.items() if key in inspect.signature(estimator).parameters
-    }
-    gate.masked(taken, output="token", also="gaps-inert", name=name_of(mode, estimator))(
-        partial(advantages, estimator)
+    name = name_of(mode, estimator)
+    taken = {key: each for key, each in ESTIMATOR_INPUTS.items() if key in shared.parameters(estimator)}
+    gate.masked(taken, output="token", also="gaps-inert", name=name)(
+        partial(verl_advantages.advantages, estimator)
     )
+    if mode not in OVER_THE_BATCH:
+        gate.masked(
+            {key: each for key, each in taken.items() if key != "index"},
+            output="token",
+            groups=(2, 4),
+            also=["row-alone", "neighbours-inert"],
+            skip=["values-inert", "padding-inert", "idle-row-inert"],  # The target above has those.
+            name=f"{name}.groups",
+        )(partial(verl_advantages.advantages_in_groups, estimator))
 
-POLICY_INPUTS = {"log_prob": LOGPROBS, "old_log_prob": LOGPROBS, "advantages": PerToken()}
-ACTOR = {"clip_ratio": 0.2, "clip_ratio_low": 0.2, "clip_ratio_high": 0.28, "tau_pos": 1.0, "tau_neg": 1.05}
-CLIP_COV = {"clip_cov_ratio": 0.0002, "clip_cov_lb": 1.0, "clip_cov_ub": 5.0}
-POLICY_LOSS = Config(CLIP_COV, kl_cov_ratio=0.0002, ppo_kl_coef=0.1, dro_beta=0.1, rollout_correction={})
-
-
-def policy_loss(loss: Callable[..., Any], mask: Tensor, total: Total, **inputs: Tensor) -> Tensor:
-    config = Config(ACTOR, policy_loss=POLICY_LOSS, global_batch_info=counts(total))
-    return loss(response_mask=loss_mask(mask), config=config, **inputs)[0] * share(mask, total)
-
-
-for mode, loss in core_algos.POLICY_LOSS_REGISTRY.items():
+# Rollout correction. Each threshold keeps some of the drawn ratios and rejects others.
+CORRECTIONS = {
+    "token": {"rollout_is": "token"},
+    "sequence": {"rollout_is": "sequence"},
+    "token.normalized": {"rollout_is": "token", "rollout_is_batch_normalize": True},
+    "sequence.normalized": {"rollout_is": "sequence", "rollout_is_batch_normalize": True},
+    "token_k1": {"rollout_rs": "token_k1", "rollout_rs_threshold": "0.4_2.5"},
+    "seq_sum_k1": {"rollout_rs": "seq_sum_k1", "rollout_rs_threshold": "0.4_2.5"},
+    "seq_mean_k3": {"rollout_rs": "seq_mean_k3", "rollout_rs_threshold": "0.3"},
+    "seq_max_k2": {"rollout_rs": "seq_max_k2", "rollout_rs_threshold": "0.7"},
+}
+for name, options in CORRECTIONS.items():
+    result = "weights" if "rollout_is" in options else "kept"
     gate.masked(
-        POLICY_INPUTS, output="scalar", grad="log_prob", also=MULTI_TURN_AND_SPLIT, name=name_of(mode, loss)
-    )(partial(policy_loss, loss))
+        {"old_log_prob": LOGPROBS, "rollout_log_prob": LOGPROBS},
+        output={result: "token", "metrics": "metric"},
+        also=["gaps-inert"] if name.endswith("normalized") else ["gaps-inert", "row-alone"],
+        name=f"rollout_correction.{name}",
+    )(partial(verl_advantages.rollout_correction, options))
 
-gate.known("masked.padding-inert", "it divides by the width on purpose", target="agg_loss.*-sum-norm")
-gate.known("masked.split-adds-up", "it averages each micro-batch by itself", target="*_geo_mean")
-gate.known("masked.split-adds-up", "it picks tokens within each micro-batch", target="*_cov")
-gate.known("masked.row-order-free", "it picks tokens at random", target="*_clip_cov")
-gate.known("masked.gaps-inert", "it has a twin for multi-turn rows", target="compute_optimal_token_*")
+# The losses that the engines call, on packed rows with prompts.
+SCORED, SCORED_LOGPROBS = PerToken(scored=True), PerToken(-2, 0, scored=True)
+PPO_INPUTS = {
+    **dict.fromkeys(("log_probs", "old_log_probs", "ref_log_prob"), SCORED_LOGPROBS),
+    **dict.fromkeys(("entropy", "rollout_is_weights"), PerToken(0, 2, scored=True)),
+    "advantages": SCORED,
+}
+in_an_engine = partial(gate.masked, output="scalar", layout="packed", ranks="mean")
+in_an_engine({"log_probs": SCORED_LOGPROBS}, grad="log_probs")(verl_workers.sft_loss)
+for mode in MODES:
+    declare = in_an_engine(PPO_INPUTS, grad=["log_probs", "entropy"], name=f"ppo_loss.{mode}")
+    declare(partial(verl_workers.ppo_loss, mode))
+for mode in ("token-mean", "seq-mean-token-sum-norm"):  # Between them they read each of the counts.
+    declare = in_an_engine(dict.fromkeys(CRITIC, SCORED), grad="vpreds", name=f"value_loss.{mode}")
+    declare(partial(verl_workers.value_loss, mode))
+for target in ("sft_loss", "ppo_loss.*", "value_loss.*"):
+    gate.preload(verl_workers.MODULE, "torch.nested._internal.ops", target=target)

@@ -1,0 +1,1 @@
+"""How the gates of verl, TRL, Liger Kernel and OpenRLHF call their projects."""

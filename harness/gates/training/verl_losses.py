@@ -1,0 +1,55 @@
+"""verl's losses of a padded micro-batch, called as each release's workers call them."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+
+from bystander.properties import Total
+
+from .shared import Settings, call, parameters, rows_with_padding, unsupported_if, world_size
+from .verl_loading import core_algos, torch_functional
+
+# Newer trainers give each loss the whole batch's counts. Older ones scale it by the micro-batch's share.
+PASSES_COUNTS = "batch_num_tokens" in parameters(core_algos.agg_loss)
+
+_CLIP_COV = {"clip_cov_ratio": 0.0002, "clip_cov_lb": 1.0, "clip_cov_ub": 5.0}
+_POLICY_LOSS = Settings(_CLIP_COV, kl_cov_ratio=0.0002, ppo_kl_coef=0.1, dro_beta=0.1, rollout_correction={})
+_CLIPS = {"clip_ratio": 0.2, "clip_ratio_low": 0.2, "clip_ratio_high": 0.28}
+ACTOR = Settings(_CLIPS, tau_pos=1.0, tau_neg=1.05, policy_loss=_POLICY_LOSS)
+
+
+def counts(rows: int, total: Total) -> dict[str, int]:
+    """The trainer passes the configured size of a mini-batch, of which padding rows are a part."""
+    size = rows_with_padding(rows, total)
+    return {"dp_size": world_size(), "batch_num_tokens": total.tokens, "global_batch_size": size}
+
+
+def _loss_mask(mask: Tensor) -> Tensor:
+    return mask if PASSES_COUNTS else mask.long()
+
+
+def _share(mask: Tensor, total: Total) -> float:
+    return 1.0 if PASSES_COUNTS else len(mask) / rows_with_padding(len(mask), total)
+
+
+def helper(name: str, values: Tensor, mask: Tensor) -> Tensor:
+    return getattr(torch_functional, name)(values, mask.long())
+
+
+def agg_loss(mode: str, loss: Tensor, mask: Tensor, total: Total) -> Tensor:
+    arguments = {"loss_mat": loss, "loss_mask": _loss_mask(mask), "loss_agg_mode": mode}
+    with unsupported_if("Invalid loss_agg_mode", f"mode {mode}"):
+        return call(core_algos.agg_loss, **arguments, **counts(len(mask), total)) * _share(mask, total)
+
+
+def compute_value_loss(mask: Tensor, total: Total, **inputs: Tensor) -> dict[str, Any]:
+    arguments = {"response_mask": _loss_mask(mask), "cliprange_value": 0.5, **counts(len(mask), total)}
+    loss, *metrics = call(core_algos.compute_value_loss, **inputs, **arguments)
+    return {"loss": loss * _share(mask, total), "metrics": metrics}
+
+
+def policy_loss(function: Callable[..., Any], mask: Tensor, total: Total, **inputs: Tensor) -> dict[str, Any]:
+    config = Settings(ACTOR, global_batch_info=counts(len(mask), total))
+    loss, *metrics = call(function, response_mask=_loss_mask(mask), config=config, **inputs)
+    return {"loss": loss * _share(mask, total), "metrics": metrics}

@@ -1,0 +1,94 @@
+"""The losses that verl's engines call on packed rows: `sft_loss`, `ppo_loss` and `value_loss`.
+
+An input holds each token's own value. A model gives that value one place earlier, so its outputs are rolled.
+"""
+
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from bystander.properties import Total
+
+from .shared import Settings, part, unsupported_if
+from .verl_loading import Batch
+from .verl_losses import ACTOR, counts
+
+MODULE = "verl.workers.utils.losses"
+_TERMS = {"entropy_coeff": 0.1, "use_kl_loss": True, "kl_loss_type": "low_var_kl", "kl_loss_coef": 0.1}
+_LOSS_SCALE_FACTOR = 256  # Set, as verl advises, so that no mode divides by the width.
+
+
+def _nested(values: Tensor, lengths: Tensor) -> Tensor:
+    return torch.nested.nested_tensor_from_jagged(
+        values, torch.cat([lengths.new_zeros(1), lengths.cumsum(0)])
+    )
+
+
+def _micro_batches(
+    loss_mask: Tensor, lengths: Tensor, size: int, total: Total, inputs: dict[str, Tensor]
+) -> list[Batch]:
+    """As `forward_backward_batch` does: count the scored tokens of all ranks, and cut."""
+    tokens = loss_mask.sum()
+    dist.all_reduce(tokens)
+    whole = {**counts(len(lengths), total), "batch_num_tokens": int(tokens)}
+    sizes = [int(each.sum()) for each in lengths.split(size)]
+    pieces = {name: values.split(sizes) for name, values in {**inputs, "scored": loss_mask}.items()}
+    return [
+        Batch(whole, lengths=each, **{name: values[index] for name, values in pieces.items()})
+        for index, each in enumerate(lengths.split(size))
+    ]
+
+
+def _with_responses(batch: Batch, *names: str) -> Batch:
+    """The v1 trainer's fields: nested prompts and responses, and `names` cut down to the responses."""
+    scored = batch["scored"]
+    responses = torch.stack([row.sum() for row in scored.split(batch["lengths"].tolist())])
+    padded = {
+        name: pad_sequence(list(batch[name][scored].split(responses.tolist())), batch_first=True)
+        for name in (*names, "scored")
+    }
+    return Batch(
+        batch | padded,
+        prompts=_nested(scored[~scored], batch["lengths"] - responses),
+        responses=_nested(scored[scored], responses),
+        response_mask=padded["scored"].long(),
+    )
+
+
+def sft_loss(
+    log_probs: Tensor, loss_mask: Tensor, lengths: Tensor, micro_batch_size: int, total: Total
+) -> Any:
+    losses = []
+    for batch in _micro_batches(loss_mask, lengths, micro_batch_size, total, {"log_probs": log_probs}):
+        output = {"log_probs": _nested(batch["log_probs"].roll(-1), batch["lengths"])}
+        batch["loss_mask"] = _nested(batch["scored"].long(), batch["lengths"])
+        losses.append(part(f"{MODULE}:sft_loss")(None, output, batch)[0])
+    return sum(losses)
+
+
+def ppo_loss(
+    mode: str, loss_mask: Tensor, lengths: Tensor, micro_batch_size: int, total: Total, **inputs: Tensor
+) -> Any:
+    config = Settings(ACTOR | _TERMS, loss_agg_mode=mode, loss_scale_factor=_LOSS_SCALE_FACTOR)
+    config["global_batch_info"] = {}
+    losses = []
+    for batch in _micro_batches(loss_mask, lengths, micro_batch_size, total, inputs):
+        output = {name: batch[name].roll(-1) for name in ("log_probs", "entropy")}
+        data = _with_responses(batch, "old_log_probs", "ref_log_prob", "advantages", "rollout_is_weights")
+        with unsupported_if("Invalid loss_agg_mode", f"mode {mode}"):
+            losses.append(part(f"{MODULE}:ppo_loss")(config, output, data)[0])
+    return sum(losses)
+
+
+def value_loss(
+    mode: str, loss_mask: Tensor, lengths: Tensor, micro_batch_size: int, total: Total, **inputs: Tensor
+) -> Any:
+    config = Settings(cliprange_value=0.5, loss_agg_mode=mode, loss_scale_factor=_LOSS_SCALE_FACTOR)
+    losses = []
+    for batch in _micro_batches(loss_mask, lengths, micro_batch_size, total, inputs):
+        output, data = {"values": batch["vpreds"].roll(-1)}, _with_responses(batch, "values", "returns")
+        losses.append(part(f"{MODULE}:value_loss")(config, output, data)[0])
+    return sum(losses)
