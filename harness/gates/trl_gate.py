@@ -1,100 +1,135 @@
-"""The gate of Hugging Face's TRL: `GRPOTrainer._compute_loss`, with each of its loss types."""
+"""The gate of Hugging Face's TRL: the losses of seven trainers, and the tensor utilities.
 
-from collections import defaultdict
+This file declares the targets. The functions that call TRL are in the package
+`bystander.harness.gates.training`. To edit those too, copy its folder beside this file and import `training`.
+"""
+
 from functools import partial
-from types import SimpleNamespace
 
-import torch
-from torch import Tensor
-
-from bystander.harness import Gate, Unsupported, stand_ins
-from bystander.properties import PerRow, PerToken, Total
+from bystander.harness import Gate
+from bystander.harness.gates.training import trl_loading, trl_offline, trl_online, trl_tensors
+from bystander.harness.gates.training.shared import VOCAB, WIDTH
+from bystander.properties import PerRow, PerToken
 
 RECOGNISED_BY = "trl/trainer/grpo_trainer.py"
 
-PACKAGES = ("accelerate", "datasets", "huggingface_hub", "pandas", "pyarrow", "transformers")
-MODULES = ("chat_template_utils", "data_utils", "extras", "generation", "import_utils", "models")
-TRAINER_MODULES = ("trl.trainer.callbacks", "trl.trainer.grpo_config")
-NO_BASE = {"trl.trainer.base_trainer._BaseTrainer": object}
-with stand_ins(*PACKAGES, *(f"trl.{name}" for name in MODULES), *TRAINER_MODULES, given=NO_BASE):
-    from trl.trainer.grpo_trainer import GRPOTrainer
-
 gate = Gate(
-    "TRL", ["The loss runs on a stand-in trainer, on one rank, with the model's log-probabilities given."]
+    "TRL",
+    [
+        "Covers: the losses and logged metrics of the GRPO, RLOO, distillation, SFT, DPO, KTO and reward "
+        "trainers, over micro-batches and ranks, and the tensor utilities. A trainer has this release's "
+        "default settings, and is given the model's hidden states or log-probabilities.",
+        "Leaves out: transformers' training loop, generation, rewards and advantages, AsyncGRPO, the "
+        "experimental trainers, the Triton kernels, images, PEFT, the router's loss, and splitting a batch "
+        "of DPO's aot losses, which sort it.",
+    ],
 )
+PRELOADS = {"GRPO": "_compute_loss.*", "RLOO": "rloo", "Distillation": "distillation.*", "Reward": "reward"}
+for kind, target in (PRELOADS | {"SFT": "sft.*", "DPO": "dpo.*", "KTO": "kto.*"}).items():
+    gate.preload(trl_loading.module_of(kind), target=target)
 
+LOGPROBS, HIDDEN = PerToken(-2, 0), PerToken(shape=(WIDTH,))
+MULTI_TURN_AND_SPLIT = ["gaps-inert", "split-adds-up"]
+trainers_loss = partial(gate.masked, output={"loss": "scalar", "metrics": "metric"}, ranks="mean")
+
+# GRPO. The KL term is on. TRL warns of LUSPO at the level of tokens.
 LOSS_TYPES = ("grpo", "bnpo", "dr_grpo", "dapo", "cispo", "sapo", "luspo", "vespo")
-LOGPROBS = PerToken(-2, 0)
-INPUTS = {"logps": LOGPROBS, "old_logps": LOGPROBS, "ref_logps": LOGPROBS, "advantages": PerRow()}
-SAPO = {"sapo_temperature_pos": 1.0, "sapo_temperature_neg": 1.05}
-VESPO = {"vespo_k_pos": 2.0, "vespo_lambda_pos": 3.0, "vespo_k_neg": 3.0, "vespo_lambda_neg": 2.0}
-
-
-def on_one_rank(value: Tensor, **_: object) -> Tensor:
-    return value
-
-
-class Trainer(GRPOTrainer):
-    """What `_compute_loss` reads. The KL term is on, and the other extras are off."""
-
-    beta, epsilon_low, epsilon_high, max_completion_length = 0.04, 0.2, 0.2, 256
-    top_entropy_quantile, off_policy_mask_threshold = 1.0, None
-    use_vllm = aux_loss_enabled = _entropy_bonus_enabled = tools = False
-    model = SimpleNamespace(training=True)
-    accelerator = SimpleNamespace(num_processes=1, gather=on_one_rank, reduce=on_one_rank)
-
-    def __init__(self, loss_type: str, logps: Tensor, steps: float) -> None:
-        self.loss_type, self._logps = loss_type, logps
-        # TRL warns of LUSPO at the level of tokens.
-        self.importance_sampling_level = "sequence" if loss_type == "luspo" else "token"
-        self.current_gradient_accumulation_steps = steps
-        self._metrics = {"train": defaultdict(list)}
-        self.args = SimpleNamespace(
-            steps_per_generation=steps, delta=None, use_bias_correction_kl=False, **SAPO, **VESPO
+GRPO = {loss_type: {"loss_type": loss_type} for loss_type in LOSS_TYPES} | {
+    "luspo": {"loss_type": "luspo", "importance_sampling_level": "sequence"},
+    "dapo.sequence": {"loss_type": "dapo", "importance_sampling_level": "sequence"},
+    "dapo.off_policy_mask": {"loss_type": "dapo", "off_policy_mask_threshold": 0.1},
+    "dapo.top_entropy_quantile": {"loss_type": "dapo", "top_entropy_quantile": 0.5},
+    "dapo.entropy_coef": {"loss_type": "dapo", "entropy_coef": 0.1},
+    **{
+        f"dapo.{mode}": {"loss_type": "dapo", "use_vllm": True, "vllm_importance_sampling_mode": mode}
+        for mode in ("sequence_mask", "token_truncate")
+    },
+}
+ROLLOUT = {"logps": LOGPROBS, "old_logps": LOGPROBS, "ref_logps": LOGPROBS, "advantages": PerRow()}
+for name, settings in GRPO.items():
+    inputs = {**ROLLOUT, "sampling_logps": LOGPROBS} if "use_vllm" in settings else ROLLOUT
+    function, target = partial(trl_online.grpo, settings), f"_compute_loss.{name}"
+    trainers_loss(inputs, output={"loss": "scalar"}, grad="logps", also=MULTI_TURN_AND_SPLIT, name=target)(
+        function
+    )
+    if name in ("dapo", "dapo.sequence", "dapo.token_truncate"):  # The loss types share what logs metrics.
+        gate.masked(inputs, output={"metrics": "metric"}, also="gaps-inert", name=f"{target}.metrics")(
+            function
         )
+for law in ("masked.split-adds-up", "masked.ranks-agree"):
+    gate.known(law, "TRL documents that it normalises over the local batch only", target="*.bnpo")
 
-    def _get_per_token_logps_and_entropies(self, *_: object, **options: object) -> tuple[Tensor | None, ...]:
-        answer = (self._logps, torch.ones_like(self._logps))
-        return (*answer, None) if "compute_aux_loss" in options else answer
+inputs = {"logps": LOGPROBS, "drift": PerRow(-0.5, 0.5, pad=0), "advantages": PerRow()}
+trainers_loss(inputs, grad="logps", also="split-adds-up")(trl_online.rloo)
+
+for name, beta in {"forward_kl": 0.0, "jsd": 0.5, "reverse_kl": 1.0}.items():
+    trainers_loss(
+        {"student": HIDDEN, "teacher": HIDDEN},
+        grad="student",
+        also=MULTI_TURN_AND_SPLIT,
+        name=f"distillation.{name}",
+    )(partial(trl_online.distillation, beta))
 
 
-def grpo_loss(
-    loss_type: str,
-    logps: Tensor,
-    old_logps: Tensor,
-    ref_logps: Tensor,
-    advantages: Tensor,
-    mask: Tensor,
-    total: Total,
-) -> Tensor:
-    # TRL's micro-batches are all of one size, so a step has as many as this one goes into the batch.
-    steps = 1 if total.parts == 1 else total.rows / len(mask)
-    ids = torch.zeros(mask.shape, dtype=torch.int64)
-    inputs = {
-        "prompt_ids": ids[:, :1],
-        "prompt_mask": ids[:, :1] + 1,
-        "completion_ids": ids,
-        "completion_mask": mask.long(),
-        "advantages": advantages,
-        "old_per_token_logps": old_logps,
-        "ref_per_token_logps": ref_logps,
-        "num_items_in_batch": torch.tensor(total.tokens),
+def sequence(hidden: str, ids: str, axis: str = "token") -> dict[str, PerToken]:
+    return {
+        hidden: PerToken(shape=(WIDTH,), axis=axis, scored=True),
+        ids: PerToken(0, VOCAB - 1, dtype=int, axis=axis, scored=True),
     }
-    try:
-        return Trainer(loss_type, logps, steps)._compute_loss(None, inputs)
-    except ValueError as error:
-        if "Unknown loss type" in str(error):
-            raise Unsupported(f"this release has no loss type {loss_type}") from None
-        raise
 
 
-for loss_type in LOSS_TYPES:
-    gate.masked(
-        INPUTS,
-        output="scalar",
-        grad="logps",
-        also=["gaps-inert", "split-adds-up"],
-        name=f"_compute_loss.{loss_type}",
-    )(partial(grpo_loss, loss_type))
+# SFT.
+SEQUENCE = sequence("hidden", "ids")
+in_steps = partial(gate.masked, SEQUENCE, output="scalar", grad="hidden", ranks="mean")
+for loss_type in ("nll", "dft"):
+    in_steps(also="gaps-inert", name=f"sft.{loss_type}")(partial(trl_offline.sft, loss_type))
+in_steps(layout="packed", name="sft.padding_free")(trl_offline.sft_padding_free)
 
-gate.known("masked.split-adds-up", "TRL documents that it normalises each micro-batch", target="*.bnpo")
+# DPO, KTO and reward modelling. No row of their data is idle, and their micro-batches are all of one size.
+preferences = partial(trainers_loss, skip="idle-row-inert", even_parts=True)
+# These read only each side's summed log-probability, so one target adds them up, as TRL can.
+OF_SUMS = [
+    "hinge",
+    "exo_pair",
+    "nca_pair",
+    "robust",
+    "bco_pair",
+    "sppo_hard",
+    "apo_zero",
+    "apo_down",
+    "discopop",
+]
+DPO = {name: {"loss_types": [name]} for name in ("sigmoid", "sigmoid_norm", "ipo", "sft", "udpo")} | {
+    "others": {"loss_types": OF_SUMS},
+    "aot": {"loss_types": ["aot", "aot_unpaired"]},
+    "ld_alpha": {"loss_types": ["sigmoid"], "ld_alpha": 0.5},
+    "use_weighting": {"loss_types": ["sigmoid"], "use_weighting": True},
+}
+PAIR = sequence("chosen", "chosen_ids", "chosen") | sequence("rejected", "rejected_ids", "rejected")
+for name, settings in DPO.items():
+    split = {"ranks": None} if name == "aot" else {"also": "split-adds-up"}
+    declare = preferences(PAIR, grad=["chosen", "rejected"], name=f"dpo.{name}", **split)
+    declare(partial(trl_offline.dpo, settings))
+
+for loss_type in ("kto", "apo_zero_unpaired"):
+    inputs = {**SEQUENCE, "label": PerRow(0, 1, dtype=int)}
+    declare = preferences(inputs, grad="hidden", also="split-adds-up", name=f"kto.{loss_type}")
+    declare(partial(trl_offline.kto, loss_type))
+gate.known("masked.split-adds-up", "TRL documents that it estimates the KL per micro-batch", target="kto.kto")
+
+inputs = dict.fromkeys(("chosen", "rejected", "margin"), PerRow())
+preferences(inputs, grad=["chosen", "rejected"], also="split-adds-up")(trl_offline.reward)
+
+# Tensor utilities.
+LOGITS = {"logits": PerToken(shape=(VOCAB,))}
+LABELLED = {**LOGITS, "ids": PerToken(0, VOCAB - 1, dtype=int)}
+of_logits = partial(gate.masked, grad="logits", also="row-alone")
+of_logits(LABELLED, output="token")(trl_tensors.selective_log_softmax)
+of_logits(LABELLED, output=("token", "token", "row", "row"))(trl_tensors.selective_log_softmax_and_entropy)
+of_logits(LOGITS, output="token")(trl_tensors.entropy_from_logits)
+
+VALUES = {"values": PerToken()}
+gate.masked(VALUES, output="row", also=["left-padding-inert", "row-alone"])(trl_tensors.flush_left)
+for side in ("left", "right"):
+    gate.masked(VALUES, output="row", layout="packed", name=f"pad.{side}")(partial(trl_tensors.pad, side))
+gate.masked(VALUES, output="scalar", also="gaps-inert", min_tokens=2)(trl_tensors.nan_statistics)
