@@ -1,109 +1,173 @@
-"""The gate of LinkedIn's Liger Kernel: chunked JSD, chunked GRPO and the fused linear cross-entropy."""
+"""The gate of LinkedIn's Liger Kernel: its chunked losses and its Triton losses.
 
-import inspect
+This file declares the targets. The functions that call Liger are in the package
+`bystander.harness.gates.training`. To edit those too, copy its folder beside this file and import `training`.
+"""
+
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import torch
-from torch import Tensor
-
-from bystander.harness import Gate, Unsupported, stand_ins
+from bystander.harness import Gate, stand_ins
+from bystander.harness.gates.training import liger_chunked, liger_kernels
+from bystander.harness.gates.training.shared import IGNORED, VOCAB, WIDTH
 from bystander.properties import PerRow, PerToken
 
 RECOGNISED_BY = "liger_kernel/ops/fused_linear_cross_entropy.py"
 
-with stand_ins("transformers"):
-    import liger_kernel
-    from liger_kernel.ops.fused_linear_cross_entropy import LigerFusedLinearCrossEntropyFunction
+with stand_ins("transformers", given={"transformers.utils.is_torch_npu_available": lambda: False}):
+    import liger_kernel.ops.fused_linear_cross_entropy  # noqa: F401
 
-gate = Gate("Liger Kernel", ["The chunked losses run without torch.compile."])
-# They import torch's compiler, which the Triton targets do not need.
-gate.preload("liger_kernel.chunked_loss.grpo_loss", target="fused_linear_grpo.*")
-gate.preload("liger_kernel.chunked_loss.jsd_loss", target="fused_linear_jsd")
-
-WIDTH, VOCAB, IGNORED = 2, 5, -100
-HIDDEN, LOGPROBS = PerToken(shape=(WIDTH,)), PerToken(-3, 0)
-TOKENS, LABELS = PerToken(0, VOCAB - 1, dtype=int), PerToken(0, VOCAB - 1, dtype=int, pad=IGNORED)
-
-
-def chunked_loss(name: str, **options: object) -> Any:
-    loss = getattr(getattr(liger_kernel, "chunked_loss", None), name, None)
-    if loss is None:
-        raise Unsupported(f"this release has no {name}")
-    if lacking := options.keys() - inspect.signature(loss).parameters.keys():
-        raise Unsupported(f"this release's {name} takes no {', '.join(sorted(lacking))}")
-    return loss(compiled=False, **options)
-
-
-def head(like: Tensor, seed: int = 0) -> Tensor:
-    """The weight of an output layer, [VOCAB, WIDTH]."""
-    return torch.randn(VOCAB, WIDTH, generator=torch.Generator().manual_seed(seed)).to(like)
-
-
-@gate.masked(
-    {"student": HIDDEN, "teacher": HIDDEN, "labels": LABELS},
-    output="scalar",
-    grad="student",
-    also=["left-padding-inert", "gaps-inert"],
+gate = Gate(
+    "Liger Kernel",
+    [
+        "Covers: every chunked loss, without torch.compile, and every Triton loss, in float32 with a "
+        "vocabulary of 5. Chunked GRPO is called as TRL 1.10.0 calls it.",
+        "Leaves out: norms, activations, attention and model patches, the CuTe, cuTile and Ascend back ends, "
+        "half precision, soft capping, and a vocabulary that spans several blocks or ranks.",
+    ],
 )
-def fused_linear_jsd(student: Tensor, teacher: Tensor, labels: Tensor) -> Tensor:
-    loss = chunked_loss("LigerFusedLinearJSDLoss", chunk_size=16)
-    student, teacher = student.flatten(0, 1), teacher.flatten(0, 1)
-    return loss(student, head(student), teacher, head(teacher, seed=1), labels.flatten())
+
+HIDDEN, LOGITS, LOGPROBS = PerToken(shape=(WIDTH,)), PerToken(shape=(VOCAB,)), PerToken(-3, 0)
+TOKENS, LABELS = PerToken(0, VOCAB - 1, dtype=int), PerToken(0, VOCAB - 1, dtype=int, pad=IGNORED)
+LOSS_AND_METRICS = {"loss": "scalar", "metrics": "metric"}
+PROMPT_AND_TURNS = ["left-padding-inert", "gaps-inert"]  # A prompt's labels are ignored, as padding's are.
 
 
-def grpo(loss_type: str, hidden: Tensor, tokens: Tensor, mask: Tensor, **inputs: Tensor) -> Tensor:
-    options = {"loss_type": loss_type, "chunk_size": 2, "max_completion_length": 256}
-    if loss_type == "luspo":  # It is defined at the level of sequences.
-        options["importance_sampling_level"] = "sequence"
-    loss = chunked_loss("LigerFusedLinearGRPOLoss", **options)
-    try:
-        return loss(hidden, head(hidden), tokens, mask.long(), **inputs)[0]
-    except ValueError as error:
-        if "Unknown loss type" in str(error):
-            raise Unsupported(f"this release has no loss type {loss_type}") from None
-        raise
+def chunked(name: str, function: Callable[..., Any], inputs: dict[str, Any], **declared: Any) -> None:
+    gate.masked(inputs, name=name, **declared)(function)
+    gate.preload(liger_chunked.MODULE, target=name)  # It imports torch's compiler, which is slow.
 
 
-GRPO_INPUTS = {
-    "hidden": HIDDEN,
+def kernel(name: str, function: Callable[..., Any], inputs: dict[str, Any], **declared: Any) -> None:
+    """The gradient is that of the first input."""
+    gate.masked(inputs, name=name, grad=next(iter(inputs)), kernels=True, **declared)(function)
+    gate.preload(liger_kernels.MODULE, target=name)
+
+
+# Chunked distillation.
+for name, loss in {"jsd": "JSD", "cosine": "CosineSimilarity"}.items():
+    inputs = {"student": HIDDEN, "teacher": HIDDEN, "labels": LABELS}
+    function = partial(liger_chunked.distillation, loss)
+    chunked(f"fused_linear_{name}", function, inputs, output="scalar", grad="student", also=PROMPT_AND_TURNS)
+
+# Chunked preferences. No row of their data is idle.
+PAIR = {
+    name: declared
+    for side in ("chosen", "rejected")
+    for name, declared in {
+        side: PerToken(shape=(WIDTH,), axis=side),
+        f"{side}_labels": PerToken(0, VOCAB - 1, dtype=int, pad=IGNORED, axis=side),
+    }.items()
+}
+DPO_TYPES = ("sigmoid", "hinge", "exo_pair", "nca_pair", "robust", "bco_pair", "sppo_hard", "discopop")
+PAIRED = {
+    **{f"dpo.{name}": ("DPO", {"loss_type": name}) for name in (*DPO_TYPES, "apo_zero", "apo_down")},
+    **{
+        f"dpo.{name}": ("DPO", {"loss_type": name, "label_smoothing": 0.1}) for name in ("exo_pair", "robust")
+    },
+    "dpo.nll": ("DPO", {"compute_nll_loss": True, "average_log_prob": True}),
+    "cpo": ("CPO", {}),
+    "orpo": ("ORPO", {}),
+    "simpo": ("SimPO", {}),
+}
+for name, (loss, options) in PAIRED.items():
+    chunked(
+        f"fused_linear_{name}",
+        partial(liger_chunked.paired, loss, options),
+        PAIR,
+        output={"loss": "scalar", "logps": "row"},
+        grad=["chosen", "rejected"],
+        skip="idle-row-inert",
+    )
+UNPAIRED = {"hidden": HIDDEN, "labels": LABELS, "desirable": PerRow(0, 1, dtype=int)}
+chunked(
+    "fused_linear_kto",
+    liger_chunked.kto,
+    UNPAIRED,
+    output={"loss": "scalar", "logps": "metric"},
+    grad="hidden",
+    also=PROMPT_AND_TURNS,
+    skip="idle-row-inert",
+)
+# The logits that a trainer logs. The paired losses share the code for those.
+for name, function, inputs in (
+    ("dpo", partial(liger_chunked.paired, "DPO", {}), PAIR),
+    ("kto", liger_chunked.kto, UNPAIRED),
+):
+    chunked(
+        f"fused_linear_{name}.logits", function, inputs, output={"logits": "metric"}, skip="idle-row-inert"
+    )
+
+# GRPO, chunked and in Triton. LUSPO is defined at the level of sequences, and TRL's default level is tokens.
+LOSS_TYPES = ("grpo", "bnpo", "dr_grpo", "dapo", "cispo", "sapo", "luspo", "vespo")
+GRPO = {loss_type: {"loss_type": loss_type} for loss_type in LOSS_TYPES} | {
+    "luspo": {"loss_type": "luspo", "importance_sampling_level": "sequence"},
+    "luspo.token": {"loss_type": "luspo", "beta": 0.0},
+}
+ROLLOUT = {
     "tokens": TOKENS,
     "advantages": PerRow(),
     "old_per_token_logps": LOGPROBS,
     "ref_per_token_logps": LOGPROBS,
 }
-for loss_type in ("grpo", "bnpo", "dr_grpo", "dapo", "cispo", "sapo", "luspo", "vespo"):
-    gate.masked(
-        GRPO_INPUTS, output="scalar", grad="hidden", also="gaps-inert", name=f"fused_linear_grpo.{loss_type}"
-    )(partial(grpo, loss_type))
+IN_STEPS = {"output": LOSS_AND_METRICS, "also": ["gaps-inert", "split-adds-up"], "even_parts": True}
+for name, options in GRPO.items():
+    function = partial(liger_chunked.grpo, options, False)
+    chunked(f"fused_linear_grpo.{name}", function, {"hidden": HIDDEN, **ROLLOUT}, grad="hidden", **IN_STEPS)
+    function = partial(liger_kernels.grpo_loss, options)
+    kernel(f"grpo_loss.{name}", function, {"logits": LOGITS, **ROLLOUT}, **IN_STEPS)
+chunked(
+    "fused_linear_grpo.dapo.num_items_in_batch",
+    partial(liger_chunked.grpo, GRPO["dapo"], True),
+    {"hidden": HIDDEN, **ROLLOUT},
+    grad="hidden",
+    ranks="mean",
+    **IN_STEPS,
+)
+gate.known("masked.split-adds-up", "TRL, which defines it, documents a local normaliser", target="*.bnpo")
 
-
-def cross_entropy(hidden: Tensor, weight: Tensor, labels: Tensor, reduction: str) -> Tensor:
-    no_extras = (None, None, IGNORED, 0.0, 0.0)  # Bias, class weights, the ignored label, z-loss, smoothing.
-    flat = (hidden.flatten(0, 1), weight, labels.flatten())
-    return LigerFusedLinearCrossEntropyFunction.apply(*flat, *no_extras, reduction)[0]
-
-
-@gate.masked(
+# Cross-entropy.
+gate.masked(
     {"hidden": HIDDEN, "labels": TOKENS},
     output="scalar",
     also="left-padding-inert",
     kernels=True,
     name="fused_linear_cross_entropy.none",
-)
-def masked_by_the_caller(hidden: Tensor, labels: Tensor, mask: Tensor) -> dict[str, Any]:
-    weight = head(hidden).requires_grad_()
-    loss = (cross_entropy(hidden.requires_grad_(), weight, labels, "none") * mask.flatten()).sum()
-    loss.backward()
-    return {"loss": loss, "gradient of the weight": weight.grad}
+)(liger_kernels.masked_by_the_caller)
+OF_HIDDEN, OF_LOGITS = {"hidden": HIDDEN, "labels": LABELS}, {"logits": LOGITS, "labels": LABELS}
+for name, function, inputs, output in (
+    ("fused_linear_cross_entropy.mean", liger_kernels.masked_by_its_labels, OF_HIDDEN, "scalar"),
+    ("fused_linear_cross_entropy.extras", liger_kernels.fused_linear_extras, OF_HIDDEN, LOSS_AND_METRICS),
+    ("fused_linear_scaled_cross_entropy", liger_kernels.fused_linear_scaled_cross_entropy, OF_HIDDEN, "row"),
+    ("cross_entropy.mean", liger_kernels.cross_entropy, OF_LOGITS, "scalar"),
+    ("cross_entropy.extras", liger_kernels.cross_entropy_with_extras, OF_LOGITS, LOSS_AND_METRICS),
+    ("vocab_parallel_cross_entropy", liger_kernels.vocab_parallel_cross_entropy, OF_LOGITS, "row"),
+):
+    kernel(name, function, inputs, output=output)
 
-
-@gate.masked(
-    {"hidden": HIDDEN, "labels": LABELS},
+# Divergences from a teacher.
+TAUGHT = {**OF_LOGITS, "teacher": LOGITS}
+kernel("jsd", liger_kernels.jsd, TAUGHT, output="scalar")
+kernel("tvd", liger_kernels.tvd, TAUGHT, output="scalar")
+kernel("kl_div", liger_kernels.kl_div, {"logits": LOGITS, "teacher": LOGITS}, output="token")
+kernel("fused_ce_tvd", liger_kernels.fused_ce_tvd, TAUGHT, output="row")
+kernel(
+    "fused_linear_jsd.triton",
+    liger_kernels.fused_linear_jsd,
+    {**OF_HIDDEN, "teacher": HIDDEN},
     output="scalar",
-    grad="hidden",
-    kernels=True,
-    name="fused_linear_cross_entropy.mean",
 )
-def masked_by_its_labels(hidden: Tensor, labels: Tensor) -> Tensor:
-    return cross_entropy(hidden, head(hidden), labels, "mean")
+kernel(
+    "fused_linear_kl_div",
+    liger_kernels.fused_linear_kl_div,
+    {**OF_HIDDEN, "teacher": LOGITS},
+    output="scalar",
+)
+kernel(
+    "fused_linear_score_centering",
+    liger_kernels.fused_linear_score_centering,
+    {"hidden": HIDDEN, "tokens": TOKENS, "sampler": LOGITS, "advantages": PerRow()},
+    output=LOSS_AND_METRICS,
+    also=["gaps-inert", "split-adds-up"],
+)
