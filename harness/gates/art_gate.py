@@ -33,8 +33,9 @@ forward_batches = getattr(TrainerRank, "forward_micro_batches", None) or Trainer
 gate = Gate(
     "ART",
     [
-        "Memory observations are injected and the model has no Megatron blocks, so ART's floors for those "
-        "are not exercised."
+        "Covers: TrainerRank's planning, pricing and admission.",
+        "Leaves out: training itself. Memory observations are injected and the model has no Megatron blocks, "
+        "so ART's floors for those are not exercised.",
     ],
 )
 

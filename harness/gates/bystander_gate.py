@@ -14,7 +14,13 @@ from bystander.reference import Row
 
 RECOGNISED_BY = "accelerated/__init__.py"
 
-gate = Gate("bystander")
+gate = Gate(
+    "bystander",
+    [
+        "Covers: the arena, the planner, the logits processor, the log-probability head, and packed models.",
+        "Leaves out: the NeMo decoders and the reading of phrases, which have tests of their own.",
+    ],
+)
 
 
 @gate.arena(kernels=True)

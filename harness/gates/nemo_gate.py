@@ -46,7 +46,14 @@ with stand_ins(*_PACKAGES, given=_GIVEN, lazy="nemo"):
     from nemo.collections.asr.parts.context_biasing.boosting_graph_batched import GPUBoostingTreeModel
     from nemo.collections.asr.parts.context_biasing.context_graph_universal import ContextGraph
 
-gate = Gate("NeMo", ["The arena starts with 2 slots, 8 states and 32 arcs, so that it fills and grows."])
+gate = Gate(
+    "NeMo",
+    [
+        "Covers: GPUBiasingMultiModel and its boosting trees. The arena starts with 2 slots, 8 states and 32 "
+        "arcs, so that it fills and grows.",
+        "Leaves out: the decoders that call it, n-gram models, and the rest of NeMo.",
+    ],
+)
 
 
 def tree(

@@ -24,7 +24,12 @@ sglang_loading.load()
 
 gate = Gate(
     "SGLang",
-    ["Batches, cache and LoRA pool are called in the scheduler's order, with no model and no overlap."],
+    [
+        "Covers: each sampling option, the token pools, the prefix caches and the LoRA pool, called in the "
+        "scheduler's order with no model.",
+        "Leaves out: the scheduler's loop, overlap, chunked prefill, speculative decoding, pages of more "
+        "than one token, the Rust tree, and the kernels.",
+    ],
 )
 scheduled = partial(gate.pool, slots=sglang_scheduler.SLOTS, idle=False)
 
