@@ -139,12 +139,13 @@ OF_HIDDEN, OF_LOGITS = {"hidden": HIDDEN, "labels": LABELS}, {"logits": LOGITS, 
 for name, function, inputs, output in (
     ("fused_linear_cross_entropy.mean", liger_kernels.masked_by_its_labels, OF_HIDDEN, "scalar"),
     ("fused_linear_cross_entropy.extras", liger_kernels.fused_linear_extras, OF_HIDDEN, LOSS_AND_METRICS),
-    ("fused_linear_scaled_cross_entropy", liger_kernels.fused_linear_scaled_cross_entropy, OF_HIDDEN, "row"),
     ("cross_entropy.mean", liger_kernels.cross_entropy, OF_LOGITS, "scalar"),
     ("cross_entropy.extras", liger_kernels.cross_entropy_with_extras, OF_LOGITS, LOSS_AND_METRICS),
     ("vocab_parallel_cross_entropy", liger_kernels.vocab_parallel_cross_entropy, OF_LOGITS, "row"),
 ):
     kernel(name, function, inputs, output=output)
+# It has no Triton form. On a GPU it is a CuTe kernel for bfloat16, and this is its Torch form.
+gate.masked(OF_HIDDEN, output="row", grad="hidden")(liger_kernels.fused_linear_scaled_cross_entropy)
 
 # Divergences from a teacher.
 TAUGHT = {**OF_LOGITS, "teacher": LOGITS}
