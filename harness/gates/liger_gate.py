@@ -15,7 +15,7 @@ from bystander.properties import PerRow, PerToken
 
 RECOGNISED_BY = "liger_kernel/ops/fused_linear_cross_entropy.py"
 
-with stand_ins("transformers", given={"transformers.utils.is_torch_npu_available": lambda: False}):
+with stand_ins("peft", "transformers", given={"transformers.utils.is_torch_npu_available": lambda: False}):
     import liger_kernel.ops.fused_linear_cross_entropy  # noqa: F401
 
 gate = Gate(
@@ -114,7 +114,9 @@ ROLLOUT = {
 IN_STEPS = {"output": LOSS_AND_METRICS, "also": ["gaps-inert", "split-adds-up"], "even_parts": True}
 for name, options in GRPO.items():
     function = partial(liger_chunked.grpo, options, False)
-    chunked(f"fused_linear_grpo.{name}", function, {"hidden": HIDDEN, **ROLLOUT}, grad="hidden", **IN_STEPS)
+    ranks = "mean" if name == "dapo" else None  # It counts all ranks' tokens, as cispo and vespo do.
+    inputs = {"hidden": HIDDEN, **ROLLOUT}
+    chunked(f"fused_linear_grpo.{name}", function, inputs, grad="hidden", ranks=ranks, **IN_STEPS)
     function = partial(liger_kernels.grpo_loss, options)
     kernel(f"grpo_loss.{name}", function, {"logits": LOGITS, **ROLLOUT}, **IN_STEPS)
 chunked(

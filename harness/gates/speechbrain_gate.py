@@ -38,14 +38,27 @@ LABELS = PerToken(1, CLASSES - 1, dtype=int)
 TRANSCRIPT = PerToken(1, CLASSES - 1, dtype=int, axis="target")
 
 
-def relative(mask: Tensor) -> Tensor:
+def relative(mask: Tensor, short_by: float = 0.0) -> Tensor:
     """Each row's length as a share of the width."""
-    return (mask.sum(1).double() / mask.shape[1]).float()
+    return ((mask.sum(1).double() - short_by) / mask.shape[1]).float()
+
+
+def both_ways(name: str, function: Callable[..., Any], inputs: dict[str, Any], **declared: Any) -> None:
+    """For a function that rounds a length up, and so counts a padded frame if float32 errs upwards.
+
+    A broken law hides other faults, so `name.exact` gets lengths that are a quarter of a frame short.
+    """
+
+    def with_lengths(short_by: float, mask: Tensor, **given: Tensor) -> Any:
+        return function(lengths=relative(mask, short_by), **given)
+
+    padded(inputs, name=name, **declared)(partial(with_lengths, 0.0))
+    padded(inputs, name=f"{name}.exact", **declared)(partial(with_lengths, 0.25))
 
 
 # Losses of each frame.
-def reduced(loss: Callable[..., Tensor], x: Tensor, y: Tensor, mask: Tensor) -> dict[str, Tensor]:
-    return {each: loss(x, y, relative(mask), reduction=each) for each in ("mean", "batchmean", "batch")}
+def reduced(loss: Callable[..., Tensor], x: Tensor, y: Tensor, lengths: Tensor) -> dict[str, Tensor]:
+    return {each: loss(x, y, lengths, reduction=each) for each in ("mean", "batchmean", "batch")}
 
 
 def of_log_probabilities(loss: Callable[..., Tensor], **options: float) -> Callable[..., Tensor]:
@@ -60,18 +73,18 @@ for name, loss, x, y in (
     ("nll_loss", of_log_probabilities(losses.nll_loss, label_smoothing=0.1), SCORES, LABELS),
     ("distance_diff_loss", losses.distance_diff_loss, PerToken(0, 1), PerRow(0, 2)),
 ):
-    padded({"x": x, "y": y}, output=REDUCTIONS, grad="x", name=name)(partial(reduced, loss))
+    both_ways(name, partial(reduced, loss), {"x": x, "y": y}, output=REDUCTIONS, grad="x")
 
-padded({"x": SCORES, "y": LABELS}, output=REDUCTIONS, name="classification_error")(
-    partial(reduced, losses.classification_error)
+CLASSIFIED = {"x": SCORES, "y": LABELS}
+both_ways(
+    "classification_error", partial(reduced, losses.classification_error), CLASSIFIED, output=REDUCTIONS
 )
+
+
 # With smoothing, it tells padding by its label and not by the lengths.
-padded(
-    {"x": SCORES, "y": PerToken(1, CLASSES - 1, dtype=int, pad=0)},
-    output=REDUCTIONS,
-    grad="x",
-    name="kldiv_loss",
-)(partial(reduced, of_log_probabilities(losses.kldiv_loss, label_smoothing=0.1)))
+@padded({"x": SCORES, "y": PerToken(1, CLASSES - 1, dtype=int, pad=0)}, output=REDUCTIONS, grad="x")
+def kldiv_loss(x: Tensor, y: Tensor, mask: Tensor) -> dict[str, Tensor]:
+    return reduced(of_log_probabilities(losses.kldiv_loss, label_smoothing=0.1), x, y, relative(mask))
 
 
 @padded({"x": SCORES, "teacher": SCORES}, output="scalar", grad="x")
@@ -97,10 +110,12 @@ def si_snr(x: Tensor, y: Tensor, mask: Tensor) -> Tensor:
 
 
 # Metrics and decoding.
-@padded({"x": SCORES, "y": LABELS}, output="scalar", also="split-adds-up", name="Accuracy")
-def accuracy(x: Tensor, y: Tensor, mask: Tensor) -> dict[str, float]:
-    correct, counted = Accuracy(x, y, relative(mask))
+def accuracy(x: Tensor, y: Tensor, lengths: Tensor) -> dict[str, float]:
+    correct, counted = Accuracy(x, y, lengths)
     return {"correct": correct, "counted": counted}
+
+
+both_ways("Accuracy", accuracy, CLASSIFIED, output="scalar", also="split-adds-up")
 
 
 @padded({"x": LABELS, "y": TRANSCRIPT}, output="scalar", also="split-adds-up", name="ErrorRateStats")
@@ -116,22 +131,25 @@ def decoded(x: Tensor, mask: Tensor) -> list[Tensor]:
 
 
 # Normalisers and pooling. Each call builds its layer anew, from the same seed.
-def through(layer: Callable[[], Any], x: Tensor, mask: Tensor) -> Tensor:
-    return layer()(x, relative(mask))
+def through(layer: Callable[[], Any], x: Tensor, lengths: Tensor) -> Tensor:
+    return layer()(x, lengths)
 
 
-def channels_first(layer: Callable[[], Any], x: Tensor, mask: Tensor) -> Tensor:
-    return layer().to(x.dtype).eval()(x.transpose(1, 2), relative(mask)).transpose(1, 2)
+def channels_first(layer: Callable[[], Any], x: Tensor, lengths: Tensor) -> Tensor:
+    return layer().to(x.dtype).eval()(x.transpose(1, 2), lengths).transpose(1, 2)
 
 
-for norm_type in ("sentence", "batch", "global"):
-    also = ["row-alone"] if norm_type == "sentence" else []
-    padded({"x": FRAMES}, output="token", also=also, min_tokens=2, name=f"InputNormalization.{norm_type}")(
-        partial(through, partial(features.InputNormalization, norm_type=norm_type))
-    )
-padded({"x": FRAMES}, output="token", min_tokens=2, name="GlobalNorm")(
-    partial(through, lambda: features.GlobalNorm(length_dim=1))
-)
+for name, layer, also in (
+    (
+        "InputNormalization.sentence",
+        partial(features.InputNormalization, norm_type="sentence"),
+        ["row-alone"],
+    ),
+    ("InputNormalization.batch", partial(features.InputNormalization, norm_type="batch"), []),
+    ("InputNormalization.global", partial(features.InputNormalization, norm_type="global"), []),
+    ("GlobalNorm", lambda: features.GlobalNorm(length_dim=1), []),
+):
+    both_ways(name, partial(through, layer), {"x": FRAMES}, output="token", also=also, min_tokens=2)
 
 
 @padded({"x": FRAMES}, output="row", also="row-alone", min_tokens=2, name="StatisticsPooling")
@@ -145,4 +163,4 @@ for name, layer, output in (
     ("AttentiveStatisticsPooling", partial(ECAPA_TDNN.AttentiveStatisticsPooling, CHANNELS, 4), "row"),
     ("SEBlock", partial(ECAPA_TDNN.SEBlock, CHANNELS, 4, CHANNELS), "token"),
 ):
-    padded({"x": FRAMES}, output=output, also="row-alone", name=name)(partial(channels_first, layer))
+    both_ways(name, partial(channels_first, layer), {"x": FRAMES}, output=output, also="row-alone")

@@ -52,6 +52,10 @@ for mode in MODES:
     gate.masked(
         {"loss": PerToken()}, output="scalar", grad="loss", also=MULTI_TURN_AND_SPLIT, name=f"agg_loss.{mode}"
     )(partial(verl_losses.agg_loss, mode))
+for mode in ("token-mean", "seq-mean-token-sum", "seq-mean-token-mean"):
+    gate.masked({"loss": PerToken()}, output="scalar", grad="loss", name=f"agg_loss.no_counts.{mode}")(
+        partial(verl_losses.agg_loss_with_no_counts, mode)
+    )
 gate.known("masked.padding-inert", "verl documents that it divides by the width", target="agg_loss.*-norm")
 
 CRITIC = ("vpreds", "returns", "values")

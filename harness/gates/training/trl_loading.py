@@ -109,6 +109,7 @@ def trainer(kind: str, **settings: object) -> Any:
     made.args.update(settings)
     made.model, made.accelerator = SimpleNamespace(training=True), _Accelerator()
     made.aux_loss_enabled, made._metrics = False, {"train": defaultdict(list)}
+    made.use_liger_kernel = False
     made._total_train_tokens, made._tp_size = 0, 1
     vars(made).update(settings)
     return made

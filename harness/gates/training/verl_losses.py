@@ -43,6 +43,11 @@ def agg_loss(mode: str, loss: Tensor, mask: Tensor, total: Total) -> Tensor:
         return call(core_algos.agg_loss, **arguments, **counts(len(mask), total)) * _share(mask, total)
 
 
+def agg_loss_with_no_counts(mode: str, loss: Tensor, mask: Tensor) -> Tensor:
+    """As the older workers call it. It then counts the active tokens and rows itself."""
+    return core_algos.agg_loss(loss, _loss_mask(mask), mode)
+
+
 def compute_value_loss(mask: Tensor, total: Total, **inputs: Tensor) -> dict[str, Any]:
     arguments = {"response_mask": _loss_mask(mask), "cliprange_value": 0.5, **counts(len(mask), total)}
     loss, *metrics = call(core_algos.compute_value_loss, **inputs, **arguments)

@@ -44,6 +44,7 @@ def _micro_batches(
 
 def _with_responses(batch: Batch, *names: str) -> Batch:
     """The v1 trainer's fields: nested prompts and responses, and `names` cut down to the responses."""
+    part(f"{MODULE}:no_padding_2_padding")  # Before it, no trainer sent nested responses.
     scored = batch["scored"]
     responses = torch.stack([row.sum() for row in scored.split(batch["lengths"].tolist())])
     padded = {
