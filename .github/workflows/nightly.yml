@@ -42,3 +42,56 @@ jobs:
           name: cases-${{ matrix.shard }}
           path: .bystander
           include-hidden-files: true
+
+  findings:
+    runs-on: ubuntu-latest
+    timeout-minutes: 360
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+          cache: pip
+      - run: make test-findings
+
+  newest:
+    name: newest ${{ matrix.checked }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 180
+    strategy:
+      fail-fast: false
+      matrix:
+        # The releases that docs/upstream.md describes. What they break too does not fail the job.
+        checked:
+          - liger-kernel==0.8.7
+          - nemo-toolkit==3.0.0
+          - openpipe-art==0.5.23
+          - openrlhf==0.11.2
+          - sglang==1.0.1
+          - speechbrain==1.1.2
+          - trl==1.20.0
+          - verl==0.9.1
+          - vllm==0.36.0
+    env:
+      CHECKED: ${{ matrix.checked }}
+      SEED: ${{ github.run_number }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+          cache: pip
+      - run: make .venv/ready
+      - name: Check the project's newest release
+        shell: bash
+        run: |
+          project=${CHECKED%%==*}
+          newest=$(.venv/bin/pip index versions --ignore-requires-python "$project" | sed -n '1s/.*(\(.*\))/\1/p')
+          .venv/bin/bystander check "$project==$newest" --base "$CHECKED" --seed "$SEED" \
+            --markdown "$GITHUB_STEP_SUMMARY" --json .bystander/report.json
+      - uses: actions/upload-artifact@v4
+        if: failure()
+        with:
+          name: cases-newest-${{ strategy.job-index }}
+          path: .bystander
+          include-hidden-files: true

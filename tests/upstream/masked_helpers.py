@@ -1,4 +1,4 @@
-"""For confirming a finding of the masked family by hand, without the harness's loader or its layout."""
+"""For confirming a finding of the masked family directly, without the harness's loader or its layout."""
 
 import ast
 
@@ -41,12 +41,23 @@ def broken_laws(report, release, seed):
     }
 
 
+def source_file(project, version, file):
+    root = fetch_release(project, version)
+    (path,) = [*root.glob(file), *root.glob(f"*.data/purelib/{file}")]
+    return path
+
+
+def each_of(targets, *laws, prefix=""):
+    """Entries of `broken_laws`. `targets` is split at its spaces."""
+    return {f"{prefix}{target} {law}" for target in targets.split() for law in laws}
+
+
 def functions(project, version, file, *names, **namespace):
-    """Functions of a release, run from their source with no decorator, annotation or import."""
-    tree = ast.parse((fetch_release(project, version) / file).read_text("utf-8"))
+    """Functions and classes of a release, run from their source with no decorator, annotation or import."""
+    tree = ast.parse(source_file(project, version, file).read_text("utf-8"))
     namespace["torch"] = torch
     for node in ast.walk(tree):
-        if isinstance(node, ast.FunctionDef) and node.name in names:
+        if isinstance(node, ast.FunctionDef | ast.ClassDef) and node.name in names:
             node.decorator_list = []
             exec(f"from __future__ import annotations\n{ast.unparse(node)}", namespace)
     return namespace

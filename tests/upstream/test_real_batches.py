@@ -15,7 +15,7 @@ GATES = Path(__file__).with_name("gates")
 
 class Check(NamedTuple):
     release: str
-    gate: str
+    gate: str | Path
     target: str
     law: str
 
@@ -27,8 +27,9 @@ SHORT_WINDOW = Check("transformers==4.54.1", "trainer_gate.py", "short_window", 
 OLMO = Check("ai2-olmo-core==3.0.0", "olmo_gate.py", "gradients", "ranks-agree")
 SWIFT = Check("ms-swift==4.5.2", "swift_gate.py", "row_sums", "row-alone")
 
-SFT = Check("openrlhf==0.11.2", "openrlhf_gate.py", "sft_loss", "ranks-agree")
-DPO = Check("openrlhf==0.11.2", "openrlhf_gate.py", "dpo_logprobs", "context-unscored")
+OPENRLHF = Path(__file__).parents[2] / "harness/gates/openrlhf_gate.py"
+SFT = Check("openrlhf==0.11.2", OPENRLHF, "sft_loss", "ranks-agree")
+DPO = Check("openrlhf==0.11.2", OPENRLHF, "dpo_logprobs", "context-unscored")
 ACCURACY = Check("ms-swift==4.6.0", "swift_training_gate.py", "accuracy", "row-alone")
 
 

@@ -13,8 +13,8 @@ TEN_SEEDS = pytest.param(range(10), marks=pytest.mark.findings, id="ten seeds")
 
 @pytest.mark.parametrize("seeds", [pytest.param([0], id="one seed"), TEN_SEEDS])
 def test_speechbrain_counts_a_padded_frame(seeds):
-    with Searcher("speechbrain==1.1.2", [GATES / "speechbrain_gate.py"], family="masked") as search:
-        for target in ("mse_loss", "InputNormalization"):
+    with Searcher("speechbrain==1.1.2", family="masked") as search:
+        for target in ("mse_loss", "InputNormalization.sentence"):
             assert statuses(search(target, "values-inert", seeds, shrink=False)) == ["broken"] * len(seeds)
 
 

@@ -1,11 +1,15 @@
-"""The masked laws on real TRL wheels. The shrunk case is then given to TRL's own function, by hand."""
+"""The masked laws on real TRL wheels. The shrunk case is then given to TRL's own function."""
 
+from collections import defaultdict
+from pathlib import Path
+from types import SimpleNamespace
 from unittest.mock import MagicMock
 
 import pytest
 import torch
 
-from .masked_helpers import broken_laws, fixed_case, functions, right_padded, seeds, tensors
+from .engines import Edit, planted
+from .masked_helpers import broken_laws, each_of, fixed_case, functions, right_padded, seeds, tensors
 
 pytestmark = pytest.mark.download
 
@@ -37,5 +41,104 @@ def test_luspo_no_longer_counts_the_padding(report, number):
 
 @pytest.mark.findings
 def test_the_findings_in_the_manual(report, seed):
-    diluted = {f"_compute_loss.{name} idle-row-inert" for name in ("grpo", "dr_grpo", "sapo", "luspo")}
-    assert broken_laws(report, "trl==1.20.0", seed) == diluted | {"_compute_loss.bnpo split-adds-up (known)"}
+    idle = "grpo dr_grpo sapo luspo dapo.metrics dapo.sequence.metrics dapo.token_truncate.metrics"
+    assert broken_laws(report, "trl==1.20.0", seed) == {
+        *each_of(idle, "idle-row-inert", prefix="_compute_loss."),
+        *each_of("_compute_loss.dapo.entropy_coef dpo.sft", "split-adds-up", "ranks-agree"),
+        *each_of("_compute_loss.bnpo", "split-adds-up (known)", "ranks-agree (known)"),
+        "_compute_loss.dapo.top_entropy_quantile split-adds-up",
+        "rloo idle-row-inert",
+        "kto.kto split-adds-up (known)",
+    }
+
+
+REAL_STEP = ("--gate", Path(__file__).with_name("gates") / "trl_step_gate.py", "--examples", 6)
+
+
+@pytest.mark.findings
+def test_a_real_step_keeps_every_law(report):
+    results = report("check", "trl==1.20.0", *REAL_STEP, expect=0)["results"]
+    assert [each["status"] for each in results] == ["held"] * 4
+
+
+@pytest.mark.findings
+def test_a_real_step_shows_a_loss_that_ignores_the_number_of_ranks(report, here):
+    scaling = "loss = loss * (self.accelerator.num_processes // self.get_tp_size())"
+    copy = planted(
+        "trl==1.20.0", [Edit("update", "ranks-agree", "trainer/sft_trainer.py", scaling, "pass")], here
+    )
+    (result,) = report("check", copy, *REAL_STEP, "--law", "masked.ranks-agree", expect=1)["results"]
+    assert result["failure"]["way"] == "value"
+
+
+def newest(kind, **settings):
+    """A trainer of 1.20.0 on one rank, with its own `_compute_loss` and every extra off."""
+    names = ("_compute_loss", "get_high_entropy_mask")
+    extremes = dict.fromkeys(("nanmin", "nanmax"), torch.sum)
+    own = functions("trl", "1.20.0", f"trl/trainer/{kind}_trainer.py", *names, **extremes)
+    trainer = MagicMock(epsilon_low=0.2, epsilon_high=0.2, beta=0.0, importance_sampling_level="token")
+    trainer.configure_mock(top_entropy_quantile=1.0, off_policy_mask_threshold=None, use_vllm=False)
+    trainer.configure_mock(aux_loss_enabled=False, _entropy_bonus_enabled=False, use_adaptive_entropy=False)
+    trainer.configure_mock(current_gradient_accumulation_steps=1, _metrics={"train": defaultdict(list)})
+    trainer.args.configure_mock(delta=None, steps_per_generation=1)
+    trainer.accelerator.num_processes = 1
+    for collective in ("gather", "gather_for_metrics", "reduce", "pad_across_processes"):
+        setattr(trainer.accelerator, collective, lambda value, **_: value)
+    trainer.configure_mock(**settings)
+    for name in own.keys() & names:
+        setattr(trainer, name, own[name].__get__(trainer))
+    return trainer
+
+
+def online_loss(trainer, mask, entropies=None, advantage=1.0):
+    mask = torch.tensor(mask)
+    logps = torch.zeros(mask.shape)
+    entropies = torch.tensor(entropies) if entropies else logps
+    trainer._get_per_token_logps_and_entropies.return_value = (logps, entropies, None)
+    inputs = dict.fromkeys(("prompt_ids", "prompt_mask", "completion_ids", "completion_mask"), mask)
+    inputs |= {"old_logps": logps[:, 0], "num_items_in_batch": torch.tensor(1.0)}
+    inputs["advantages"] = advantage * mask.any(1)
+    return trainer._compute_loss(None, inputs).item()
+
+
+@pytest.mark.parametrize("kind", ["grpo", "rloo"])
+def test_a_masked_completion_halves_the_loss(kind):
+    assert [online_loss(newest(kind, loss_type="grpo"), mask) for mask in ([[1]], [[1], [0]])] == [-1, -0.5]
+
+
+def test_a_batch_that_is_one_token_wide_logs_its_masked_rows():
+    narrow, wide = newest("grpo", loss_type="dapo"), newest("grpo", loss_type="dapo")
+    online_loss(narrow, [[1], [0]], [[2.0], [0.0]])
+    online_loss(wide, [[1, 0], [0, 0]], [[2.0, 0.0], [0.0, 0.0]])
+    assert [each._metrics["train"]["entropy"] for each in (narrow, wide)] == [[1], [2]]
+
+
+def test_the_entropy_bonus_is_a_mean_of_each_micro_batch():
+    trainer = newest("grpo", loss_type="dapo", _entropy_bonus_enabled=True, entropy_coef=1.0)
+    mask, entropies = [[1, 0], [1, 1]], [[3.0, 0.0], [0.0, 0.0]]
+    whole = online_loss(trainer, mask, entropies, advantage=0.0)
+    trainer.current_gradient_accumulation_steps = 2
+    parts = [online_loss(trainer, [mask[row]], [entropies[row]], advantage=0.0) for row in (0, 1)]
+    assert (whole, sum(parts)) == (-1, -1.5)
+
+
+def test_the_entropy_quantile_is_that_of_each_micro_batch():
+    kept, entropies = newest("grpo").get_high_entropy_mask, torch.tensor([[1.0], [2.0]])
+    assert kept(entropies, torch.ones(2, 1), 0.5).tolist() == [[False], [True]]
+    assert kept(entropies[:1], torch.ones(1, 1), 0.5).tolist() == [[True]]
+
+
+def test_dpos_sft_term_is_a_mean_of_each_micro_batch():
+    def loss(logps, scored):
+        """Each rejected completion is the same as the chosen one."""
+        trainer = newest("dpo", loss_types=["sft"], loss_weights=[1.0], ld_alpha=None, use_weighting=False)
+        trainer.configure_mock(f_divergence_type="reverse_kl", _total_train_tokens=0, _tp_size=1)
+        logps, mask = torch.tensor(logps * 2), torch.tensor(scored * 2)
+        outputs = SimpleNamespace(log_probs=logps, entropy=logps, mean_logits=logps, is_top1=logps == 0)
+        inputs = dict.fromkeys(("input_ids", "attention_mask", "completion_mask"), mask)
+        inputs |= dict.fromkeys(("ref_chosen_logps", "ref_rejected_logps"), torch.zeros(len(scored)))
+        return trainer._compute_loss(lambda **_: outputs, inputs, False).item()
+
+    logps, scored = [[-3.0, 0.0], [0.0, 0.0]], [[0, 1, 0], [0, 1, 1]]
+    assert loss(logps, scored) == 1
+    assert (loss(logps[:1], scored[:1]) + loss(logps[1:], scored[1:])) / 2 == 1.5

@@ -1,11 +1,13 @@
-"""The masked laws on real verl wheels. Each shrunk case is then given to verl's own function, by hand."""
+"""The masked laws on real verl wheels. Each shrunk case is then given to verl's own function."""
 
+from collections import defaultdict
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 
-from .masked_helpers import broken_laws, fixed_case, functions, right_padded, seeds, tensors
+from .masked_helpers import broken_laws, each_of, fixed_case, functions, right_padded, seeds, tensors
 
 pytestmark = pytest.mark.download
 
@@ -77,24 +79,28 @@ FAULTS = {
     [each for name in FAULTS for each in seeds(name, id=name, in_ci=name.endswith("token-mean"))],
 )
 def test_a_fault_is_found_and_its_fix_proved(report, target, number):
-    law, old, new, by_hand = FAULTS[target]
+    law, old, new, directly = FAULTS[target]
     case = fixed_case(report, "verl", old, new, target, law, number)
-    assert not torch.allclose(*by_hand(old, case), rtol=1e-3)
-    assert torch.allclose(*by_hand(new, case))
+    assert not torch.allclose(*directly(old, case), rtol=1e-3)
+    assert torch.allclose(*directly(new, case))
 
 
 @pytest.mark.findings
 def test_the_findings_in_the_manual(report, seed):
+    modes = "seq-mean-token-mean seq-mean-token-sum seq-mean-token-sum-norm"
+    corrections = (
+        "token token.normalized sequence sequence.normalized token_k1 seq_sum_k1 seq_mean_k3 seq_max_k2"
+    )
     assert broken_laws(report, "verl==0.9.1", seed) == {
+        *each_of(modes, "idle-row-inert", prefix="agg_loss."),
+        *each_of("gspo sapo geo_mean bypass_mode", "idle-row-inert", prefix="compute_policy_loss_"),
+        *each_of("geo_mean clip_cov kl_cov", "split-adds-up", prefix="compute_policy_loss_"),
+        *each_of(corrections, "idle-row-inert", prefix="rollout_correction."),
+        "compute_policy_loss_bypass_mode idle-part-inert",
         "compute_gpg_outcome_advantage idle-row-inert",
         "compute_grpo_passk_outcome_advantage idle-row-inert",
-        "compute_policy_loss_geo_mean idle-row-inert",
+        "compute_optimal_token_baseline_advantage gaps-inert",
         "agg_loss.seq-mean-token-sum-norm padding-inert (known)",
-        "compute_optimal_token_baseline_advantage gaps-inert (known)",
-        "compute_policy_loss_clip_cov row-order-free (known)",
-        "compute_policy_loss_clip_cov split-adds-up (known)",
-        "compute_policy_loss_kl_cov split-adds-up (known)",
-        "compute_policy_loss_geo_mean split-adds-up (known)",
     }
 
 
@@ -106,3 +112,72 @@ def test_a_mode_that_a_release_lacks_is_unsupported(report):
         "agg_loss.token-sum": "unsupported",
         "compute_grpo_vectorized_outcome_advantage": "held",
     }
+
+
+class Config(dict):
+    __getattr__ = dict.get
+
+
+def newest(name, file="core_algos.py"):
+    older = verl("0.9.1")
+    known = {"ActorConfig": Config, "AlgoConfig": str, "defaultdict": defaultdict}
+    path = f"verl/trainer/ppo/{file}"
+    return functions("verl", "0.9.1", path, name, verl_F=older.verl_F, agg_loss=older.agg_loss, **known)[name]
+
+
+def policy_loss(name, mask, rows, tokens):
+    """Of equal tokens, in a mini-batch of `rows` rows and `tokens` active tokens."""
+    counts = {"global_batch_size": rows, "batch_num_tokens": tokens}
+    config = Config(clip_ratio=0.2, tau_pos=1.0, tau_neg=1.05, policy_loss=Config(), global_batch_info=counts)
+    mask = torch.tensor(mask, dtype=torch.bool)
+    ones = torch.ones(mask.shape)
+    return newest(f"compute_policy_loss_{name}")(-ones, -0.9 * ones, ones, mask, config=config)[0].item()
+
+
+@pytest.mark.parametrize("name", ["sapo", "gspo", "geo_mean"])
+def test_a_padding_row_halves_a_mean_over_rows(name):
+    assert policy_loss(name, [[1], [0]], 2, 1) == pytest.approx(policy_loss(name, [[1]], 1, 1) / 2)
+
+
+def test_two_micro_batches_double_geo_mean():
+    whole, half = policy_loss("geo_mean", [[1], [1]], 2, 2), policy_loss("geo_mean", [[1]], 2, 2)
+    assert half + half == pytest.approx(2 * whole)
+
+
+def test_kl_cov_penalises_a_token_of_each_micro_batch():
+    whole, half = policy_loss("kl_cov", [[1], [1]], 2, 2), policy_loss("kl_cov", [[1]], 2, 2)
+    assert half + half - whole == pytest.approx(0.1 / 2, rel=1e-4)  # One more KL of 0.1, over two tokens.
+
+
+def test_rollout_correction_refuses_a_micro_batch_of_padding_rows():
+    """`compute_policy_loss_bypass_mode` begins with this call."""
+    correct = newest("compute_rollout_correction_and_rejection_mask", "rollout_corr_helper.py")
+    with pytest.raises(ValueError, match="at least one valid token"):
+        correct(torch.zeros(1, 1), torch.zeros(1, 1), torch.zeros(1, 1))
+
+
+def test_a_padding_row_dilutes_the_logged_perplexity():
+    metrics = newest("compute_offpolicy_metrics", "rollout_corr_helper.py")
+    logps, mask = torch.full((2, 1), -2.0), torch.tensor([[1], [0]])
+    assert [metrics(logps[:rows], None, mask[:rows])["training_log_ppl"] for rows in (1, 2)] == [2, 1]
+
+
+def test_a_padding_row_changes_gpg_and_stops_passk():
+    rewards, mask = torch.tensor([[1.0], [3.0], [0.0]]), torch.tensor([[1], [1], [0]])
+    plain, padded = ((rewards[:rows], mask[:rows], np.array(["a", "a", "pad"][:rows])) for rows in (2, 3))
+    gpg, passk = newest("compute_gpg_outcome_advantage"), newest("compute_grpo_passk_outcome_advantage")
+    assert [gpg(*batch)[0][1].item() for batch in (plain, padded)] == [1, 1.5]
+    assert passk(*plain, config={})[0][1] > 0
+    with pytest.raises(ValueError, match="at least 2 samples"):
+        passk(*padded, config={})
+
+
+def test_a_gap_moves_the_optimal_token_baseline():
+    def second_rows_advantage(mask):
+        mask = torch.tensor(mask)
+        rewards, logps = mask * torch.tensor([[1.0], [3.0]]), torch.full(mask.shape, -2.0)
+        estimator = newest("compute_optimal_token_baseline_advantage")
+        return estimator(rewards, mask, np.array([0, 0]), logps, logps.exp())[0][1].sum().item()
+
+    assert second_rows_advantage([[1, 0], [1, 0]]) == pytest.approx(1)
+    assert second_rows_advantage([[1, 0], [0, 1]]) == pytest.approx(0, abs=1e-6)

@@ -1,8 +1,8 @@
-"""vLLM's gate on real wheels, and on copies of the newest with faults planted in them."""
+"""vLLM's gate on real wheels, and on copies with faults planted in them."""
 
 import pytest
 
-from tests.searching import Searcher
+from tests.searching import Searcher, statuses
 from tests.upstream.engines import (
     ALONE,
     FREE,
@@ -18,7 +18,7 @@ from tests.upstream.engines import (
 
 pytestmark = pytest.mark.download
 
-NEWEST = "vllm==0.35.0"
+NEWEST, PLANTED_IN = "vllm==0.36.0", "vllm==0.35.0"
 ALLOWED = {
     (f"sampling.{name}", ALONE) for name in ("allowed_token_ids", "allowed_token_ids.reordered", "all")
 }
@@ -29,6 +29,7 @@ BROKEN = {
     "0.26.0": OLDER | STALE_ROWS,
     "0.27.0": OLDER,
     "0.28.0": OLDER,
+    "0.35.0": PINNED,
 }
 
 
@@ -56,7 +57,7 @@ def test_the_whole_gate_on_an_older_release(version):
         ("0.26.0", "tables.blocks", VACANT, 6, "0.27.0"),
         ("0.18.0", "lora.loaded", ALONE, 9, "0.26.0"),
         ("0.18.0", "lora.cpu", ALONE, 6, "0.35.0"),
-        ("0.35.0", "lora.pinned", ALONE, 6, None),
+        ("0.36.0", "lora.pinned", ALONE, 6, None),
     ],
 )
 def test_search_finds_a_known_fault_on_every_seed(version, target, law, longest, fixed_in):
@@ -162,7 +163,7 @@ COPIES = {
 @pytest.mark.findings
 @pytest.mark.parametrize("copy", COPIES)
 def test_each_target_catches_a_planted_fault(copy, here):
-    assert missed(planted(NEWEST, COPIES[copy], here), COPIES[copy], range(3)) == {}
+    assert missed(planted(PLANTED_IN, COPIES[copy], here), COPIES[copy], range(3)) == {}
 
 
 @pytest.mark.findings
@@ -171,3 +172,26 @@ def test_the_target_that_is_already_broken_catches_a_new_fault(report, here):
     arguments = ("--base", NEWEST, "--target", "lora.pinned", "--law", f"pool.{ALONE}")
     (result,) = report("check", subject, *arguments, expect=1)["results"]
     assert result["failure"]["kind"] == "violation"
+
+
+@pytest.mark.findings
+@pytest.mark.parametrize(
+    ("file", "old", "new"),
+    [
+        (
+            "v1/core/sched/scheduler.py",
+            "len(scheduled_loras) == max_loras",
+            "len(scheduled_loras) + 1 == max_loras",
+        ),
+        (
+            "v1/core/sched/scheduler.py",
+            "set[int] = set()\n        if self.lora_config:",
+            "set[int] = self.pinned\n        if False:",
+        ),
+        ("v1/engine/core.py", "return self.model_executor.pin_lora(", "return self.scheduler.hold("),
+    ],
+    ids=["another limit", "pins in the scheduler", "pin_lora tells the scheduler"],
+)
+def test_the_gate_does_not_blame_a_scheduler_that_may_count_pins(file, old, new, here):
+    with Searcher(planted(NEWEST, [Edit("lora.pinned", ALONE, file, old, new)], here)) as search:
+        assert statuses(search("lora.pinned", ALONE)) == ["unsupported"]
