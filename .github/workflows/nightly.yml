@@ -61,7 +61,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        # The releases that docs/upstream.md describes. What they break too does not fail the job.
+        # The releases that the manual describes. What they break too does not fail the job.
         checked:
           - liger-kernel==0.8.7
           - nemo-toolkit==3.0.0
@@ -69,6 +69,7 @@ jobs:
           - openrlhf==0.11.2
           - sglang==1.0.1
           - speechbrain==1.1.2
+          - transformers==5.27.1
           - trl==1.20.0
           - verl==0.9.1
           - vllm==0.36.0
