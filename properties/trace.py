@@ -54,6 +54,8 @@ class Trace:
         """Kinds of step that the check went on without, each with the law that it breaks."""
         self.hollow: str | None = None
         """Why the case checked nothing, if it did not. A law with only such cases has not held."""
+        self.declined: str | None = None
+        """Why the case was discarded, if that keeps its law from holding. Another case may still break it."""
         self.outputs: set[str] = set()
         """Those that the subject answered."""
         self.refusals: list[Finding] = []

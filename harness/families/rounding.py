@@ -100,7 +100,8 @@ class OtherRounding(Watcher):
     def _move(self, output: torch.Tensor, unit: float) -> None:
         """Equal values move alike, as they round alike, or `clipped > unclipped` would be true at random.
 
-        Whole numbers stay, since they are counts or flags more often than not.
+        Whole numbers stay, since they are counts or flags more often than not. So do the largest, which mask
+        attention and would overflow.
         """
         if output.element_size() == 2:
             trace.mark(_HALF_PRECISION)
@@ -108,6 +109,7 @@ class OtherRounding(Watcher):
         hashes = values.abs().view(_BITS[values.element_size()]).long().mul_(self._multiplier)
         steps = hashes.bitwise_right_shift_(40).remainder_(3).sub_(1).to(values.dtype)
         steps.masked_fill_((values.frac() == 0) & (values.abs() < _WHOLE_BY_CHANCE / unit), 0)
+        steps.masked_fill_(values.abs() > torch.finfo(values.dtype).max / 2, 0)
         values.mul_(steps.mul_(unit).add_(1))
 
 

@@ -97,7 +97,9 @@ class Gap:
         if (array := as_array(moved)) is not None and array.values.shape == self.shape:
             before, after = self._flat[side][self._places], array.values.reshape(-1)[self._places]
             margin = _HALF_PRECISION_MARGIN if self.unit > unit_of("float32") else MARGIN
-            self.allow(margin * _distances(before, after))
+            changes = _distances(before, after)
+            # A run that gave no number says nothing of a gap between two numbers.
+            self.allow(margin * np.where(np.isinf(changes) & np.isfinite(self._sizes), 0, changes))
 
     @property
     def differing(self) -> np.ndarray:

@@ -17,7 +17,15 @@ def test_a_banned_logit_hides_no_other_element(search):
 
 @pytest.mark.parametrize(
     "target",
-    ["a rate at the range's end", "a rate of zeros", "a clipped share", "only in float32", "5% in *"],
+    [
+        "a rate at the range's end",
+        "a rate of zeros",
+        "a clipped share",
+        "only in float32",
+        "5% in *",
+        "a mask at the*",
+        "a root of zero",
+    ],
 )
 def test_a_fault_does_not_pass_for_rounding(search, target):
     assert statuses(search(target, "padding-inert", shrink=False)) == ["broken"]

@@ -40,7 +40,9 @@ class Decoder(nn.Module):
         cache, size = past_key_values or Cache(self.fault), input_ids.shape[1]
         if self.fault == "one_at_a_time" and past_key_values and size > 1:
             raise ValueError("only one token may follow a cache")
-        if position_ids is None or self.fault == "own_positions":
+        if self.fault == "picky_and_wrong" and size < 4:
+            raise ValueError("too short")
+        if position_ids is None or self.fault in ("own_positions", "picky_and_wrong"):
             position_ids = torch.arange(size) + (0 if cache.keys is None else cache.keys.shape[1])
         x = self.words(input_ids) + self.places(position_ids % 64)
         cache.keys = x if cache.keys is None else torch.cat([cache.keys, x], dim=1)
@@ -65,7 +67,7 @@ class Decoder(nn.Module):
 
 for fault in (
     *("sound", "not_causal", "own_positions", "no_boundaries", "no_reorder", "short_rewind"),
-    *("forgets_the_mask", "one_at_a_time"),
+    *("forgets_the_mask", "one_at_a_time", "picky_and_wrong"),
 ):
     gate.model(partial(Decoder, fault), name=fault)
 gate.model(lambda: 1 / 0, name="unbuilt", kind="decoder")

@@ -26,6 +26,7 @@ def test_a_sound_decoder_holds(search, way):
         ("not_causal.right", "padding-inert"),
         ("not_causal.cached", "decoding-agrees"),
         ("own_positions.left", "row-alone"),
+        ("picky_and_wrong.left", "padding-inert"),
         ("no_boundaries.packed", "neighbours-inert"),
         ("sound.positions", "neighbours-inert"),
         ("no_reorder.cached", "reorder-follows"),

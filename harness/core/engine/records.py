@@ -182,6 +182,7 @@ class Outcome:
     rewritten: bool = False
     left_out: dict[str, str] = field(default_factory=dict)
     hollow: str | None = None
+    declined: str | None = None
     marks: frozenset[str] = frozenset()
     sizes: dict[str, int] = field(default_factory=dict)
     limit: int | None = None

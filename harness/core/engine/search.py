@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from ....properties.kit.finding import Finding, Way
 from ..cases import SavedCase
-from ..errors import CannotRun
+from ..errors import CannotRun, Unsupported
 from .case_verdicts import Judge
 from .causes import with_causes
 from .large_cases import LargeCases
@@ -26,6 +26,8 @@ _LARGE_SHARE, _CUDA_LARGE_MULTIPLE = 2, 4
 _MAX_INHERITED_HANGS = 3
 # One comparison of two subjects stands for all of a target's laws, and a difference in rounding is rare.
 _DIFF_MULTIPLE = 3
+# A subject that declines some cases may be wrong on others, but it is not asked for ever.
+_MAX_DECLINED_CASES = 20
 _MAX_SHRUNK_CASES = 3
 _SMALL_CASES_KEPT = 30
 # Of a job's budget. The rest is for its large cases, or for the jobs after it.
@@ -69,7 +71,7 @@ class Search:
         start = time.monotonic()
         if self._wanted and not self._is_over():
             self._try_drawn_cases()
-        if self._wanted > 1 and not self._found:
+        if self._wanted > 1 and not self._found and not self._tally.declined:
             self._tally.require_most_answered()
         if self._small and self._job.settings.large and not self._is_over():
             self._try_large_cases(time.monotonic() - start)
@@ -87,6 +89,8 @@ class Search:
         if result.counterexamples:
             result.status = "broken"
             return
+        if self._tally.declined:
+            raise Unsupported(self._tally.declined[0])
         result.counterexamples = [self._passing_fault] if self._passing_fault else []
         if self._wanted or not self._passing_fault:
             self._tally.require_something_checked()
@@ -94,6 +98,8 @@ class Search:
     def _is_over(self) -> bool:
         if self._inherited_hangs >= _MAX_INHERITED_HANGS:
             self._result.note = f"the search ended early, after {_MAX_INHERITED_HANGS} inherited hangs"
+            return True
+        if len(self._tally.declined) >= _MAX_DECLINED_CASES:
             return True
         gives_no_answer = any(each.finding.way.gives_no_answer for each in self._found.values())
         return bool(self._found) and (gives_no_answer or self._result.answered <= self._found.keys())

@@ -25,6 +25,8 @@ class Tally:
         self._unanswered = Counter[str]()
         self._why_hollow = "each was discarded"
         self.checked_something = False
+        self.declined: list[str] = []
+        """For each case that the subject does not offer to take, the reason."""
 
     @property
     def unanswered(self) -> int:
@@ -36,6 +38,7 @@ class Tally:
         if not large and (why or not outcome.discarded):
             self._tried += 1
             self._unanswered.update(filter(None, [why]))
+        self.declined += filter(None, [outcome.declined])
         result.left_out |= outcome.left_out
         result.limit = min(filter(None, [result.limit, outcome.limit]), default=None)
         if outcome.discarded:

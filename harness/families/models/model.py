@@ -7,9 +7,10 @@ from functools import cached_property
 from typing import Any
 
 import torch
+from hypothesis import reject
 from torch import Tensor
-from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
+from ....properties.trace import trace
 from ...core.errors import CannotRun, Unsupported
 from .speech import Speech
 
@@ -48,9 +49,8 @@ def refusing_aloud() -> Iterator[None]:
     except (MemoryError, torch.OutOfMemoryError, ImportError) as error:
         raise CannotRun(sentence(error)) from None
     except Exception as error:
-        if is_in_torch_dispatch_mode():  # It is being watched, and may only mind that.
-            raise
-        raise Unsupported(f"it raises {sentence(error)}") from None
+        trace.declined = f"it raises {sentence(error)}"
+        reject()
 
 
 def compared(scores: Tensor) -> Tensor:

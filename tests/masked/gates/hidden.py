@@ -133,3 +133,17 @@ def clipped_share(x, mask):
     """Most tokens compare two equal products."""
     ratio = x.exp()
     return ((-0.7 * ratio.clamp(0.75, 1.33) > -0.7 * ratio) & mask).float().mean()
+
+
+@gate.masked(X, output="scalar", name="a mask at the dtype's limit")
+def lowest_scores(x, mask):
+    """Each padded place attends to nothing. One step lower, its scores would overflow and give NaN."""
+    scores = x[:, None] + ~(mask[:, None] & mask[:, :, None]) * x.new_tensor(torch.finfo(x.dtype).min)
+    return (scores.softmax(-1) @ x[..., None]).sum()
+
+
+@gate.masked(X, output="scalar", name="a root of zero")
+def root_of_zero(x, mask):
+    """With other rounding, the difference may be negative."""
+    total = x[mask].sum()
+    return x.sum() + (total * 4 / 2 - total * 2).sqrt()

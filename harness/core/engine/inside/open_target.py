@@ -138,7 +138,7 @@ class OpenTarget:
             finally:
                 _raise_objections(self._gates, sys.exception())
         except UnsatisfiedAssumption:
-            return Outcome(case, discarded=True)
+            return Outcome(case, discarded=True, declined=trace.declined)
         except (Unsupported, CannotRun, NeedsFreshRun):
             raise
         except BaseException as error:
