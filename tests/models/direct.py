@@ -94,7 +94,7 @@ def _packed(model, collator):
     def call(rows):
         batch = collator([{"input_ids": row.tolist()} for row in rows])
         del batch["labels"]
-        return _scores(model(**batch, **_takes(model, use_cache=False)))[0]
+        return _scores(model(**batch, use_cache=False))[0]
 
     return _gap(zip([call([row]) for row in _rows()], call(_rows()).split(LENGTHS), strict=True))
 

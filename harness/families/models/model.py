@@ -120,8 +120,9 @@ class Model:
         return {"input_ids": self.tokens(ids, mask), "attention_mask": mask.long()}
 
     def named(self, **arguments: object) -> dict[str, Any]:
-        """Those that the module has a parameter for."""
-        return {name: value for name, value in arguments.items() if self.takes(name)}
+        """Those that the module has a parameter for. Some heads leave `use_cache` to their `**kwargs`."""
+        passed_on = ("use_cache",) if self.takes_any_keyword and self.kind == "decoder" else ()
+        return {name: value for name, value in arguments.items() if self.takes(name) or name in passed_on}
 
     def __call__(self, **arguments: object) -> tuple[Tensor, Any]:
         """Its logits or hidden states as they are compared, and its whole result."""

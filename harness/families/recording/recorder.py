@@ -160,7 +160,7 @@ class Recorder(Watcher):
         reads_only_a_form = name in _OVERWRITING or name.endswith("_like") or name.startswith("new_")
         parents = self._makers_of(operands[1:] if reads_only_a_form else operands)
         parents += tuple(self._seeds)
-        if name == "_local_scalar_dense":
+        if name == "_local_scalar_dense" and not isinstance(result, bool):
             self._items[result] = self._add(self._site(name), operands[0], parents)
         numbers = (
             tuple(each for each in given if type(each) in (int, float))

@@ -86,7 +86,8 @@ EXCEPTIONS: dict[str, dict[str, Any]] = {
     "mamba2": {"num_heads": 4},
     "xmod": {"default_language": "en_XX"},
     "zaya": {"num_experts_per_tok": 1},
-    "kolibri1_1": {"index_num_heads": 1},
+    # With few heads, many scores of an indexer are 0, and the width of the batch breaks their tie.
+    "kolibri1_1": {"num_attention_heads": 32, "index_num_heads": 32},
     "longcat_flash": {"head_dim": 8},
     "whisper": {
         "max_source_positions": WINDOW_POSITIONS,
