@@ -93,7 +93,7 @@ def nll_loss_kd(x: Tensor, teacher: Tensor, mask: Tensor) -> Tensor:
 
 
 # Losses of whole rows.
-@padded({"x": SCORES, "y": TRANSCRIPT}, output=REDUCTIONS, grad="x")
+@padded({"x": SCORES, "y": TRANSCRIPT}, output=REDUCTIONS, grad="x", also="row-alone")
 def ctc_loss(x: Tensor, y: Tensor, mask: Tensor, target_mask: Tensor) -> dict[str, Tensor]:
     arguments = (x.log_softmax(-1), y, relative(mask), relative(target_mask), BLANK)
     return {reduction: losses.ctc_loss(*arguments, reduction) for reduction in REDUCTIONS}
