@@ -70,24 +70,25 @@ OPTIONAL = {"use_sliding_window": True, "sliding_window": THRESHOLD_TOKENS, "att
 """Kinds of layer that are off by default."""
 LAYER_TYPES = ("full_attention", "sliding_attention", "indexed_attention", "linear_attention", "conv")
 
+_INDEXER = {
+    "indexer_n_heads": 64,
+    "indexer_kv_heads": 1,
+    "indexer_head_dim": 16,
+    "indexer_budget": 8,
+    "indexer_compress_ratio": 4,
+}
 EXCEPTIONS: dict[str, dict[str, Any]] = {
     "gpt_neo": {"attention_types": [[["global", "local"], 1]]},
     "lfm2_moe": {"layer_types": ["conv", "full_attention"]},
     "mimo_v2_flash": {"num_key_value_heads": 1},
     "dbrx": {"attn_config": {"rope_theta": 10_000.0, "clip_qkv": 8.0}},
     "minimax_m3_vl_text": {"index_n_heads": 2},
-    "qwen4_exp_text": {
-        "indexer_n_heads": 64,
-        "indexer_kv_heads": 1,
-        "indexer_head_dim": 16,
-        "indexer_budget": 12,
-        "indexer_compress_ratio": 4,
-    },
     "mamba2": {"num_heads": 4},
     "xmod": {"default_language": "en_XX"},
     "zaya": {"num_experts_per_tok": 1},
     # With few heads, many scores of an indexer are 0, and the width of the batch breaks their tie.
-    "kolibri1_1": {"num_attention_heads": 32, "index_num_heads": 32},
+    **dict.fromkeys(("qwen4_exp_text", "qwen4_text", "qwen4_moe_text"), _INDEXER),
+    "kolibri1_1": {"index_num_heads": 1},
     "longcat_flash": {"head_dim": 8},
     "whisper": {
         "max_source_positions": WINDOW_POSITIONS,
