@@ -39,5 +39,4 @@ def tensors_in(values: Iterable[Any]) -> Iterator[torch.Tensor]:
 
 
 def unit_of(tensor: torch.Tensor) -> float:
-    is_a_float = tensor.is_floating_point() or tensor.is_complex()
-    return torch.finfo(tensor.dtype).eps if is_a_float and tensor.element_size() > 1 else 0.0
+    return torch.finfo(tensor.dtype).eps if tensor.is_floating_point() and tensor.element_size() > 1 else 0.0

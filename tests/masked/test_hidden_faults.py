@@ -1,9 +1,11 @@
 """No fault hides behind a large value, a size, another output or a refusal."""
 
 import pytest
+import torch
 
 from bystander.harness.core.reports.findings import finding_lines
 from bystander.harness.core.reports.wording import caveats
+from bystander.harness.families.rounding import OtherRounding
 from tests.searching import statuses
 
 GATE = "hidden.py"
@@ -118,3 +120,10 @@ def test_a_case_that_was_not_shrunk_fits_a_screen(search, target):
     # The element that differs is among those shown.
     table = [line for line in lines if " | " in line]
     assert any(result.failure.actual.split()[0] in line for line in table), "\n".join(lines)
+
+
+def test_complex_numbers_can_be_rounded_in_another_way_and_recorded(search):
+    with OtherRounding(1):
+        assert torch.polar(torch.ones(2), torch.zeros(2)).sum() == 2
+    (result,) = search("a complex sum", "padding-inert")
+    assert result.failure.cause.how.startswith("sum gives")

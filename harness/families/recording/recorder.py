@@ -89,7 +89,12 @@ class Recorder(Watcher):
         numbers: tuple[float, ...] = (),
     ) -> int:
         operations = self.recording.operations
-        unit = max([unit_of(output), *(operations[parent].unit for parent in parents)])
+        unit = max(
+            [
+                unit_of(output.real if output.is_complex() else output),
+                *(operations[parent].unit for parent in parents),
+            ]
+        )
         operations.append(Operation(site, self._values(output) if site else None, parents, numbers, unit))
         return len(operations) - 1
 

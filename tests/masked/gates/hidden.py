@@ -142,6 +142,11 @@ def lowest_scores(x, mask):
     return (scores.softmax(-1) @ x[..., None]).sum()
 
 
+@gate.masked(X, output="scalar", name="a complex sum")
+def complex_sum(x, mask):
+    return torch.polar(x.exp(), x).sum().abs()
+
+
 @gate.masked(X, output="scalar", name="a root of zero")
 def root_of_zero(x, mask):
     """With other rounding, the difference may be negative."""
