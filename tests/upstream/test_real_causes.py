@@ -61,7 +61,7 @@ IN_ITS_FUNCTION = [
         237,
     ),
     Fault("ms-swift==4.5.2", "swift_gate.py", "row_sums", "row-alone", "revert_padding_free", 561),
-    Fault("transformers==5.14.1", "", "zamba2.right", "padding-inert", "torch_forward", 830),
+    Fault("transformers==5.14.1", "", "zamba2.right", "padding-inert", "torch_forward", 831),
 ]
 # It changed how a mask is made, and the cause is where that mask is used.
 FURTHER_AWAY = [
