@@ -6,11 +6,13 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
 from itertools import filterfalse
 from pathlib import Path
 
 import pytest
 import typer
+from packaging.requirements import Requirement
 
 from bystander.harness.cli import app
 from bystander.harness.core.commands.laws import list_laws
@@ -23,7 +25,11 @@ PAGES = [
     ROOT / "CHANGELOG.md",
     ROOT / "examples/README.md",
     *sorted((ROOT / "docs").glob("*.md")),
+    *sorted((ROOT / "benchmarks").glob("*.md")),
 ]
+WORKFLOWS = sorted((ROOT / ".github/workflows").glob("*.yml"))
+# An action's earlier releases run on Node 20, which GitHub has retired.
+FIRST_ON_NODE_24 = {"checkout": 5, "setup-python": 6, "cache": 5, "upload-artifact": 6}
 BLOCK = re.compile(r"^(?:<!-- (\w+):? ?(\S*) -->\n)?```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 GIT_IDENTITY = {f"GIT_{who}_{what}": "test" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
 
@@ -120,7 +126,7 @@ def test_a_page_runs_from_top_to_bottom(page, needs, run_line, here):
             assert all(line in output for line in text.splitlines()), output
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_flags_and_make_targets_exist(page):
     text = page.read_text()
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
@@ -148,9 +154,24 @@ def test_the_page_of_laws_is_whole():
 def test_workflows_pass_actionlint(here):
     ((_, fork_job),) = blocks(ROOT / "docs/ci.md", "yaml")
     (here / "fork.yml").write_text(fork_job)
-    files = [here / "fork.yml", *(ROOT / ".github/workflows").glob("*.yml")]
-    done = subprocess.run(["actionlint", *files], capture_output=True, text=True)
+    done = subprocess.run(["actionlint", here / "fork.yml", *WORKFLOWS], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "")
+
+
+@pytest.mark.parametrize("file", [ROOT / "docs/ci.md", *WORKFLOWS], ids=lambda file: file.name)
+def test_no_action_runs_on_node_20(file):
+    used = re.findall(r"uses: actions/([\w-]+)\S*@v(\d+)", file.read_text())
+    assert len(used) == file.read_text().count("uses: ") > 0
+    assert [(name, major) for name, major in used if int(major) < FIRST_ON_NODE_24[name]] == []
+
+
+def test_the_nightly_job_pins_every_requirement_to_its_lowest_version():
+    printed = subprocess.check_output([sys.executable, ROOT / ".github/lowest.py"], text=True)
+    pins = dict(line.split("==") for line in printed.splitlines())
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    for text in [*project["dependencies"], *project["optional-dependencies"]["transformers"]]:
+        requirement = Requirement(text)
+        assert f">={pins[requirement.name]}" in map(str, requirement.specifier)
 
 
 def test_the_sample_job_works_in_a_detached_checkout(bystander, repository, here):
@@ -171,10 +192,13 @@ def test_the_sample_job_works_in_a_detached_checkout(bystander, repository, here
     )
     subprocess.run(["git", "checkout", "--quiet", "--detach", "origin/change"], cwd=here, check=True)
     ((_, job),) = blocks(ROOT / "docs/ci.md", "yaml")
-    base = re.search(r"BASE: (.+)", job)[1].replace("${{ github.base_ref }}", "main")
+    base = re.search(r"BASE: (.+)", job)[1].replace("${{ github.base_ref || github.ref_name }}", "main")
     lines = re.findall(r"run: bystander (.+)", job)
     assert len(lines) == 2
     assert "Did you mean origin/main?" in bystander("check", "--base", ".@main...", expect=2)
     for line in lines:
         arguments = shlex.split(line.replace("$BASE", base).replace("$GITHUB_STEP_SUMMARY", "summary.md"))
         assert "mine.SIZE" in bystander(*arguments, expect=1)
+
+    # A push has its own branch for a base. It must pass whatever is broken there, or no cache is saved.
+    assert "inherited" in bystander("check", ".", "--base", base.replace("main", "change"), expect=0)

@@ -15,17 +15,18 @@ env:
 
 concurrency:
   group: gate-${{ github.ref }}
-  cancel-in-progress: true
+  # A run on main is left to finish, because it saves the caches.
+  cancel-in-progress: ${{ github.event_name == 'pull_request' }}
 
 jobs:
   laws:
     runs-on: ubuntu-latest
     timeout-minutes: 20
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           fetch-depth: 0
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.12"
           cache: pip
@@ -41,7 +42,7 @@ jobs:
         env:
           BASE: .@origin/${{ github.base_ref }}...
         run: .venv/bin/bystander diff "$BASE" .
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: failure()
         with:
           name: cases
@@ -55,17 +56,26 @@ jobs:
       fail-fast: false
       matrix:
         python: ["3.11", "3.12"]
+    env:
+      DOWNLOADS: |
+        ~/.cache/bystander
+        ~/.cache/huggingface
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: ${{ matrix.python }}
           cache: pip
-      - uses: actions/cache@v4
+      - uses: actions/cache/restore@v6
+        id: downloads
         with:
-          path: |
-            ~/.cache/bystander
-            ~/.cache/huggingface
+          path: ${{ env.DOWNLOADS }}
           key: downloads-${{ matrix.python }}-${{ hashFiles('tests/upstream/**', 'tests/decoders/**') }}
           restore-keys: downloads-${{ matrix.python }}-
       - run: .ci/run
+      # Every pull request can read what main saved. What a pull request saves serves no other, and takes up the quota.
+      - uses: actions/cache/save@v6
+        if: github.event_name == 'push' && steps.downloads.outputs.cache-hit != 'true'
+        with:
+          path: ${{ env.DOWNLOADS }}
+          key: ${{ steps.downloads.outputs.cache-primary-key }}

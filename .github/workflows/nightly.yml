@@ -24,8 +24,8 @@ jobs:
       # No two shards, and no two nights, share a seed.
       SEED: ${{ github.run_number }}${{ matrix.shard }}
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.12"
           cache: pip
@@ -36,19 +36,57 @@ jobs:
           --markdown "$GITHUB_STEP_SUMMARY" --json .bystander/report.json
       - name: Show that the laws still bite
         run: .venv/bin/bystander faults --seed "$SEED" --seeds 1
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: failure()
         with:
           name: cases-${{ matrix.shard }}
           path: .bystander
           include-hidden-files: true
 
+  # This job and the next keep out of pip's cache, whose key they would share with jobs on other versions.
+  newest-dependencies:
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
+        with:
+          python-version: "3.12"
+      - run: make .venv/ready TORCH=torch
+      - name: Go past any cap on Triton, Hypothesis and transformers
+        run: .venv/bin/pip install --upgrade triton hypothesis transformers
+      - run: .venv/bin/pip list
+      - run: .venv/bin/pytest -n auto
+      - run: .venv/bin/bystander check --corpus tests/corpus --markdown "$GITHUB_STEP_SUMMARY"
+        if: ${{ !cancelled() }}
+
+  lowest-dependencies:
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
+        with:
+          python-version: "3.11"
+      # TRL needs more than our lowest versions. So the extra `dev` is left out, and TRL's tests are skipped.
+      - name: Install the lowest versions that pyproject.toml allows
+        run: |
+          python -m venv .venv
+          python .github/lowest.py > "$RUNNER_TEMP/lowest.txt"
+          .venv/bin/pip install torch --index-url "$TORCH_INDEX" --no-deps --constraint "$RUNNER_TEMP/lowest.txt"
+          .venv/bin/pip install --constraint "$RUNNER_TEMP/lowest.txt" --editable '.[transformers,engines]' \
+            accelerate build jiwer matplotlib peft scipy sentencepiece soundfile
+      - run: .venv/bin/pip list
+      - run: .venv/bin/pytest -n auto
+      - run: .venv/bin/bystander check --corpus tests/corpus --markdown "$GITHUB_STEP_SUMMARY"
+        if: ${{ !cancelled() }}
+
   findings:
     runs-on: ubuntu-latest
     timeout-minutes: 360
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.12"
           cache: pip
@@ -77,8 +115,8 @@ jobs:
       CHECKED: ${{ matrix.checked }}
       SEED: ${{ github.run_number }}
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.12"
           cache: pip
@@ -90,7 +128,7 @@ jobs:
           newest=$(.venv/bin/pip index versions --ignore-requires-python "$project" | sed -n '1s/.*(\(.*\))/\1/p')
           .venv/bin/bystander check "$project==$newest" --base "$CHECKED" --seed "$SEED" \
             --markdown "$GITHUB_STEP_SUMMARY" --json .bystander/report.json
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: failure()
         with:
           name: cases-newest-${{ strategy.job-index }}
