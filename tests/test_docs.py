@@ -27,6 +27,7 @@ PAGES = [
     *sorted((ROOT / "docs").glob("*.md")),
     *sorted((ROOT / "benchmarks").glob("*.md")),
 ]
+GUIDES = {"masked.md": "masked", "batches.md": "masked", "streams.md": "stream", "pool.md": "pool"}
 WORKFLOWS = sorted((ROOT / ".github/workflows").glob("*.yml"))
 # An action's earlier releases run on Node 20, which GitHub has retired.
 FIRST_ON_NODE_24 = {"checkout": 5, "setup-python": 6, "cache": 5, "upload-artifact": 6}
@@ -48,7 +49,9 @@ def writes_files(page):
 
 
 def marked(needs, *values, id):
-    return pytest.param(*values, marks=[getattr(pytest.mark, needs)] if needs else [], id=id)
+    """What shows an open fault of another project runs with the other findings, so only with --download."""
+    names = {"": [], "findings": ["findings", "download"]}.get(needs, [needs])
+    return pytest.param(*values, marks=[getattr(pytest.mark, name) for name in names], id=id)
 
 
 def programs():
@@ -144,10 +147,21 @@ def test_links_flags_and_make_targets_exist(page):
         assert f"\n{target}:" in (ROOT / "Makefile").read_text()
 
 
-def test_the_page_of_laws_is_whole():
-    rows = re.findall(r"^\| `([\w.-]+)` \| (.+) \|$", (ROOT / "docs/laws.md").read_text(), re.MULTILINE)
+def test_the_manual_lists_every_law():
+    """A family with a guide has its laws there. The page of laws has all others, with their sentences."""
     own = {declared.law: declared.sentence for declared in list_laws("builtin", (), Selection())}
-    assert dict(rows) == own | {law.id: law.sentence for law in LAWS.values()}
+    sentences = own | {law.id: law.sentence for law in LAWS.values()}
+    for page, family in GUIDES.items():
+        table = (ROOT / "docs" / page).read_text().partition("## Laws\n")[2].partition("\n## ")[0]
+        for name in re.findall(rf"^\| `(?:{family}\.)?([a-z-]+)` \| .+ \| .* ?\|$", table, re.MULTILINE):
+            del sentences[f"{family}.{name}"]
+    rows = re.findall(r"^\| `([\w.-]+)` \| (.+) \|$", (ROOT / "docs/laws.md").read_text(), re.MULTILINE)
+    assert dict(rows) == sentences
+
+
+def test_the_readme_links_to_every_page():
+    linked = set(re.findall(r"\]\(docs/([\w-]+\.md)", (ROOT / "README.md").read_text()))
+    assert linked == {page.name for page in (ROOT / "docs").glob("*.md")}
 
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint on the PATH")
