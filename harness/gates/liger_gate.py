@@ -24,7 +24,9 @@ gate = Gate(
         "Covers: every chunked loss, without torch.compile, and every Triton loss, in float32 with a "
         "vocabulary of 5. Chunked GRPO is called as TRL 1.10.0 calls it.",
         "Leaves out: norms, activations, attention and model patches, the CuTe, cuTile and Ascend back ends, "
-        "half precision, soft capping, and a vocabulary that spans several blocks or ranks.",
+        "half precision, soft capping, a bias, vLLM's correction, the ORPO trainer, a vocabulary that spans "
+        "several blocks or ranks, and the weight's gradient in all but fused_linear_cross_entropy.none. Only "
+        "the GRPO losses and score centering are split into micro-batches.",
     ],
 )
 
@@ -41,6 +43,7 @@ def chunked(name: str, function: Callable[..., Any], inputs: dict[str, Any], **d
 
 def kernel(name: str, function: Callable[..., Any], inputs: dict[str, Any], **declared: Any) -> None:
     """The gradient is that of the first input."""
+    declared.setdefault("also", PROMPT_AND_TURNS)
     gate.masked(inputs, name=name, grad=next(iter(inputs)), kernels=True, **declared)(function)
     gate.preload(liger_kernels.MODULE, target=name)
 
@@ -76,8 +79,9 @@ for name, (loss, options) in PAIRED.items():
         f"fused_linear_{name}",
         partial(liger_chunked.paired, loss, options),
         PAIR,
-        output={"loss": "scalar", "logps": "row"},
+        output={"loss": "scalar", "logps": "row", "rewards": "metric"},
         grad=["chosen", "rejected"],
+        also=PROMPT_AND_TURNS,
         skip="idle-row-inert",
     )
 UNPAIRED = {"hidden": HIDDEN, "labels": LABELS, "desirable": PerRow(0, 1, dtype=int)}
@@ -85,7 +89,7 @@ chunked(
     "fused_linear_kto",
     liger_chunked.kto,
     UNPAIRED,
-    output={"loss": "scalar", "logps": "metric"},
+    output={"loss": "scalar", "logps": "metric", "rewards": "metric"},
     grad="hidden",
     also=PROMPT_AND_TURNS,
     skip="idle-row-inert",
@@ -147,7 +151,9 @@ for name, function, inputs, output in (
 ):
     kernel(name, function, inputs, output=output)
 # It has no Triton form. On a GPU it is a CuTe kernel for bfloat16, and this is its Torch form.
-gate.masked(OF_HIDDEN, output="row", grad="hidden")(liger_kernels.fused_linear_scaled_cross_entropy)
+gate.masked(OF_HIDDEN, output="row", grad="hidden", also=PROMPT_AND_TURNS)(
+    liger_kernels.fused_linear_scaled_cross_entropy
+)
 
 # Divergences from a teacher.
 TAUGHT = {**OF_LOGITS, "teacher": LOGITS}

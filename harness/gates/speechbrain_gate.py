@@ -24,10 +24,11 @@ with stand_ins("torchaudio", "soundfile", "hyperpyyaml", "joblib", "scipy", "tqd
 gate = Gate(
     "SpeechBrain",
     [
-        "Covers: the losses, metrics, normalisers and pooling layers that take relative lengths. Those are "
-        "float32, as PaddedBatch makes them, and no row is idle.",
+        "Covers: eleven losses, two metrics, greedy CTC decoding, two normalisers and three pooling layers "
+        "that take relative lengths. Those are float32, as PaddedBatch makes them, and no row is idle. A "
+        "target named .exact gets lengths a quarter of a frame short, so it says nothing about rounding.",
         "Leaves out: whole models, features, augmentation, beam search, the transducer, STOI, autoencoder "
-        "and permutation losses, and statistics over ranks.",
+        "and permutation losses, those of single models, and statistics over several batches or ranks.",
     ],
 )
 padded = partial(gate.masked, skip="idle-row-inert")

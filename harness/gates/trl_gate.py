@@ -16,12 +16,15 @@ RECOGNISED_BY = "trl/trainer/grpo_trainer.py"
 gate = Gate(
     "TRL",
     [
-        "Covers: the losses and logged metrics of the GRPO, RLOO, distillation, SFT, DPO, KTO and reward "
-        "trainers, over micro-batches and ranks, and the tensor utilities. A trainer has this release's "
-        "default settings, and is given the model's hidden states or log-probabilities.",
+        "Covers: the losses of the GRPO, RLOO, distillation, SFT, DPO, KTO and reward trainers over "
+        "micro-batches and ranks, the metrics that one micro-batch logs, and seven tensor utilities. A "
+        "trainer is given the model's hidden states or log-probabilities. What a target does not set has "
+        "this release's default.",
         "Leaves out: transformers' training loop, generation, rewards and advantages, AsyncGRPO, the "
-        "experimental trainers, the Triton kernels, images, PEFT, the router's loss, and splitting a batch "
-        "of DPO's aot losses, which sort it.",
+        "experimental trainers, the Triton kernels, images, PEFT, the router's loss, SFT's label "
+        "smoothing, DPO's other divergences, precomputed references, several teachers, an epoch's short last "
+        "micro-batch in DPO, KTO and reward modelling, and splitting a batch of DPO's aot losses, which "
+        "sort it.",
     ],
 )
 PRELOADS = {"GRPO": "_compute_loss.*", "RLOO": "rloo", "Distillation": "distillation.*", "Reward": "reward"}
@@ -46,13 +49,15 @@ GRPO = {loss_type: {"loss_type": loss_type} for loss_type in LOSS_TYPES} | {
     },
 }
 ROLLOUT = {"logps": LOGPROBS, "old_logps": LOGPROBS, "ref_logps": LOGPROBS, "advantages": PerRow()}
+# Every other target logs only what one of these does, bar the entropy bonus's own loss and coefficient.
+WITH_METRICS = ("dapo", "cispo", "vespo", "dapo.sequence", "dapo.sequence_mask", "dapo.token_truncate")
 for name, settings in GRPO.items():
     inputs = {**ROLLOUT, "sampling_logps": LOGPROBS} if "use_vllm" in settings else ROLLOUT
     function, target = partial(trl_online.grpo, settings), f"_compute_loss.{name}"
     trainers_loss(inputs, output={"loss": "scalar"}, grad="logps", also=MULTI_TURN_AND_SPLIT, name=target)(
         function
     )
-    if name in ("dapo", "dapo.sequence", "dapo.token_truncate"):  # The loss types share what logs metrics.
+    if name in WITH_METRICS:
         gate.masked(inputs, output={"metrics": "metric"}, also="gaps-inert", name=f"{target}.metrics")(
             function
         )
@@ -80,12 +85,15 @@ def sequence(hidden: str, ids: str, axis: str = "token") -> dict[str, PerToken]:
 
 # SFT.
 SEQUENCE = sequence("hidden", "ids")
-in_steps = partial(gate.masked, SEQUENCE, output="scalar", grad="hidden", ranks="mean")
+in_steps = partial(gate.masked, SEQUENCE, output={"loss": "scalar"}, grad="hidden", ranks="mean")
 for loss_type in ("nll", "dft"):
     in_steps(also="gaps-inert", name=f"sft.{loss_type}")(partial(trl_offline.sft, loss_type))
 in_steps(layout="packed", name="sft.padding_free")(trl_offline.sft_padding_free)
+gate.masked(SEQUENCE, output={"metrics": "metric"}, also="gaps-inert", name="sft.metrics")(
+    trl_offline.sft_metrics
+)
 
-# DPO, KTO and reward modelling. No row of their data is idle, and their micro-batches are all of one size.
+# DPO, KTO and reward modelling. No row of their data is idle, and only an epoch's last micro-batch is short.
 preferences = partial(trainers_loss, skip="idle-row-inert", even_parts=True)
 # These read only each side's summed log-probability, so one target adds them up, as TRL can.
 OF_SUMS = [

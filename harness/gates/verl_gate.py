@@ -20,9 +20,11 @@ gate = Gate(
     [
         "Covers: the masked helpers, agg_loss, each registered advantage estimator and policy loss, rollout "
         "correction, and sft_loss, ppo_loss and value_loss over micro-batches and ranks. Each is called as "
-        "this release's trainer calls it, with the model's outputs given.",
+        "this release's trainer calls it, with the model's outputs given. A policy loss has its own "
+        "default loss_agg_mode, and ppo_loss and value_loss have a loss_scale_factor.",
         "Leaves out: models, engines, rollouts, dynamic micro-batches, distillation, KL in the reward, the "
-        "trainer's own metrics, and the order of rows in clip_cov, which picks tokens at random.",
+        "metrics of the trainer and of ppo_loss and value_loss, the rewards and counts that a rejected token "
+        "leaves behind, and the order of rows in clip_cov, which picks tokens at random.",
     ],
 )
 
@@ -65,7 +67,12 @@ gate.masked(
 
 for mode, loss in core_algos.POLICY_LOSS_REGISTRY.items():
     gate.masked(
-        {"log_prob": LOGPROBS, "old_log_prob": LOGPROBS, "advantages": PerToken()},
+        {
+            "log_prob": LOGPROBS,
+            "old_log_prob": LOGPROBS,
+            "advantages": PerToken(),
+            "rollout_is_weights": PerToken(0, 2),
+        },
         output=LOSS_AND_METRICS,
         grad="log_prob",
         also=[*MULTI_TURN_AND_SPLIT, "idle-part-inert"],  # A micro-batch may hold only padding rows.
@@ -129,11 +136,27 @@ PPO_INPUTS = {
 }
 in_an_engine = partial(gate.masked, output="scalar", layout="packed", ranks="mean")
 in_an_engine({"log_probs": SCORED_LOGPROBS}, grad="log_probs")(verl_workers.sft_loss)
+in_ppo = partial(in_an_engine, also="idle-row-inert")
 for mode in MODES:
-    declare = in_an_engine(PPO_INPUTS, grad=["log_probs", "entropy"], name=f"ppo_loss.{mode}")
+    declare = in_ppo(PPO_INPUTS, grad=["log_probs", "entropy"], name=f"ppo_loss.{mode}")
     declare(partial(verl_workers.ppo_loss, mode))
 for mode in ("token-mean", "seq-mean-token-sum-norm"):  # Between them they read each of the counts.
-    declare = in_an_engine(dict.fromkeys(CRITIC, SCORED), grad="vpreds", name=f"value_loss.{mode}")
+    declare = in_ppo(dict.fromkeys(CRITIC, SCORED), grad="vpreds", name=f"value_loss.{mode}")
     declare(partial(verl_workers.value_loss, mode))
-for target in ("sft_loss", "ppo_loss.*", "value_loss.*"):
+# A packed layout has no tool's answers, so these take padded rows and pack them.
+for name, loss, inputs, grad in (
+    ("sft_loss", verl_workers.sft_loss, {"log_probs": SCORED_LOGPROBS}, "log_probs"),
+    ("ppo_loss", partial(verl_workers.ppo_loss, "token-mean"), PPO_INPUTS, ["log_probs", "entropy"]),
+    ("value_loss", partial(verl_workers.value_loss, "token-mean"), dict.fromkeys(CRITIC, SCORED), "vpreds"),
+):
+    gate.masked(
+        inputs,
+        output="scalar",
+        grad=grad,
+        also="gaps-inert",
+        skip=["values-inert", "padding-inert", "idle-row-inert", "no-gradient"],  # Packing drops the padding.
+        ranks="mean",
+        name=f"{name}.multi_turn",
+    )(partial(verl_workers.after_packing, loss))
+for target in ("sft_loss*", "ppo_loss.*", "value_loss.*"):
     gate.preload(verl_workers.MODULE, "torch.nested._internal.ops", target=target)

@@ -69,9 +69,14 @@ def paired(
     )
     with unsupported_if("Unsupported loss_type", f"loss type {options.get('loss_type')}"):
         loss, outputs = _loss(name, **options)(weight, hidden, labels, **reference)
-    chosen_logps, rejected_logps, chosen_logits, rejected_logits, *_ = outputs
-    logps = torch.stack([chosen_logps, rejected_logps], dim=1).detach()
-    return {"loss": loss, "logps": logps, "logits": {"chosen": chosen_logits, "rejected": rejected_logits}}
+    chosen_logps, rejected_logps, chosen_logits, rejected_logits, *others = outputs
+    return {
+        "loss": loss,
+        "logps": torch.stack([chosen_logps, rejected_logps], dim=1).detach(),
+        "logits": {"chosen": chosen_logits, "rejected": rejected_logits},
+        # The NLL term, and rewards either of each row or already averaged. Trainers log their means.
+        "rewards": [torch.as_tensor(each).detach().mean() for each in others],
+    }
 
 
 def kto(hidden: Tensor, labels: Tensor, desirable: Tensor) -> dict[str, Any]:
@@ -80,9 +85,10 @@ def kto(hidden: Tensor, labels: Tensor, desirable: Tensor) -> dict[str, Any]:
     loss, outputs = _loss("KTO", use_ref_model=True)(
         hidden, weight, labels, preference_labels=desirable.bool(), kl=hidden.new_tensor([0.1]), **reference
     )
-    chosen_logps, rejected_logps, chosen_logits, rejected_logits, *_ = outputs
+    chosen_logps, rejected_logps, chosen_logits, rejected_logits, *rewards = outputs
     return {
         "loss": loss,
+        "rewards": rewards,
         "logps": {"chosen": chosen_logps, "rejected": rejected_logps},
         "logits": {"chosen": chosen_logits, "rejected": rejected_logits},
     }

@@ -1,5 +1,7 @@
 """Loads TRL's trainers without transformers, and builds one that has only what a loss reads."""
 
+import importlib
+import inspect
 from collections import defaultdict
 from contextlib import nullcontext
 from dataclasses import MISSING, fields
@@ -11,7 +13,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from bystander.harness import stand_ins
+from bystander.harness import Unsupported, stand_ins
 
 from .shared import NotSupplied, Settings, part, world_size
 
@@ -41,7 +43,7 @@ _GIVEN = {
 with stand_ins(*_PACKAGES, *(f"trl.{name}" for name in _MODULES), "trl.trainer.callbacks", given=_GIVEN):
     from trl.trainer import utils
 
-__all__ = ["Inputs", "logged", "module_of", "trainer", "utils"]
+__all__ = ["Inputs", "logged", "module_of", "reads_tool_mask", "require_settings", "trainer", "utils"]
 
 
 class _Accelerator:
@@ -87,6 +89,17 @@ def module_of(kind: str) -> str:
 def _defaults(kind: str) -> dict[str, Any]:
     config = part(f"trl.trainer.{kind.lower()}_config:{kind}Config")
     return {field.name: field.default for field in fields(config) if field.default is not MISSING}
+
+
+def require_settings(kind: str, settings: dict[str, Any]) -> None:
+    """A release would ignore a setting that it lacks, and the target would not check what its name says."""
+    if lacking := settings.keys() - _defaults(kind).keys():
+        raise Unsupported(f"this release's {kind}Config has no {', '.join(sorted(lacking))}")
+
+
+@cache
+def reads_tool_mask(kind: str) -> bool:
+    return "tool_mask" in inspect.getsource(importlib.import_module(module_of(kind)))
 
 
 @cache

@@ -57,7 +57,7 @@ def _sft(loss_type: str, micro_batches: list[tuple[Tensor, dict[str, Any]]]) -> 
         made.compute_loss(_Model(hidden), inputs, num_items_in_batch=count)
         for hidden, inputs in micro_batches
     ]
-    return {"loss": sum(losses)}
+    return {"loss": sum(losses), "metrics": logged(made)}
 
 
 def sft(
@@ -66,6 +66,11 @@ def sft(
     batch = {"input_ids": ids, "attention_mask": mask.long(), "labels": ids.masked_fill(~loss_mask, IGNORED)}
     parts = torch.arange(len(ids)).split(micro_batch_size)
     return _sft(loss_type, [(hidden[rows], {name: batch[name][rows] for name in batch}) for rows in parts])
+
+
+def sft_metrics(hidden: Tensor, ids: Tensor, mask: Tensor, loss_mask: Tensor) -> dict[str, Any]:
+    """Each micro-batch logs its own, so the batch is not cut."""
+    return sft("nll", hidden, ids, mask, loss_mask, len(ids))
 
 
 def sft_padding_free(
