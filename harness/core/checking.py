@@ -47,6 +47,7 @@ class Check:
         self,
         show_table: Callable[[Report], None] = terminal.show_laws_of_each_subject,
         news_of: Callable[[Sequence[Job], Result], str | None] = lambda jobs, result: None,
+        unchecked_in: Callable[[Report], list[str]] = lambda report: [],
     ) -> int:
         """The exit code."""
         entries, saved, names, base = (
@@ -77,6 +78,7 @@ class Check:
                 cases=self.cases,
                 show=findings.show,
             )
+            report.not_run += unchecked_in(report)
             was_stopped = run.was_stopped
         report.warnings += [warning for name in names if base for warning in warn_if_behind(base, name)]
         renderers = ((self.json, check_json), (self.junit, check_junit), (self.markdown, check_markdown))

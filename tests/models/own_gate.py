@@ -74,3 +74,49 @@ gate.model(lambda: 1 / 0, name="unbuilt", kind="decoder")
 gate.model(
     partial(Decoder, "own_positions"), name="declined", not_offered={"left": "it counts from the edge"}
 )
+
+
+class Scorer(nn.Module):
+    """Its padding moves all features alike, which a softmax over them would hide."""
+
+    def __init__(self, features):
+        super().__init__()
+        self.words, self.shifts = nn.Embedding(100, features), nn.Embedding(100, 1)
+
+    def forward(self, input_ids, attention_mask):
+        return self.words(input_ids) + self.shifts(input_ids).mean(1, keepdim=True)
+
+
+class Strict(Decoder):
+    """It needs a mask, and returns a tuple."""
+
+    def forward(self, input_ids, attention_mask, position_ids=None, past_key_values=None, seq_idx=None):
+        result = super().forward(input_ids, attention_mask, position_ids, past_key_values, seq_idx=seq_idx)
+        return result.logits, result.past_key_values
+
+
+class Subclass(Decoder):
+    def forward(self, input_ids, **others):
+        return super().forward(input_ids, **others)
+
+
+class Wrapper(nn.Module):
+    def __init__(self, fault):
+        super().__init__()
+        self.inner = Decoder(fault)
+
+    def forward(self, *arguments, **others):
+        return self.inner(*arguments, **others)
+
+
+class Nameless(nn.Module):
+    def forward(self, x):
+        return x
+
+
+for features in (1, 8):
+    gate.model(partial(Scorer, features), name=f"scorer_of_{features}")
+for fault in ("sound", "no_reorder"):
+    for kind in (Strict, Subclass, Wrapper):
+        gate.model(partial(kind, fault), name=f"{kind.__name__}_{fault}", kind="decoder")
+gate.model(Nameless, kind="encoder")

@@ -31,7 +31,9 @@ READINGS = [
         FAULT,
         "The scan of a later chunk starts from zeros, and not from the cached state",
     ),
-    Reading("zamba2", "cached", FAULT, "A single token's step size skips the lower limit that the scan applies"),
+    Reading(
+        "zamba2", "cached", FAULT, "A single token's step size skips the lower limit that the scan applies"
+    ),
     Reading(
         "minimax",
         "cached",

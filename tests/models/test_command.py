@@ -49,6 +49,31 @@ def test_a_checkpoint_that_is_too_large_is_checked_as_a_tiny_one(bystander, here
     assert row(bystander("model", "--tiny", *options, expect=0), "huge")[0] == "held"
 
 
+def test_what_a_checkpoint_lacks_or_leaves_unchecked_is_said(bystander, here):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 8, "num_attention_heads": 1, "intermediate_size": 8, "num_hidden_layers": 1}
+    config = transformers.BertConfig(vocab_size=100, **sizes)
+    for name in ("whole", "partial"):
+        transformers.BertForSequenceClassification(config).save_pretrained(here / name)
+    config.num_hidden_layers = 2
+    config.save_pretrained(here / "partial")
+    output = bystander("model", "whole", "partial", "--target", "*.right", "--examples", 10, expect=2)
+    output = " ".join(output.split())
+    assert "its files lack 16 of the weights" in output
+    assert "only the layers under its head are checked, and not BertForSequenceClassification" in output
+
+
+def test_an_adapter_alone_is_exit_2(bystander, here):
+    (here / "lora").mkdir()
+    (here / "lora/adapter_config.json").write_text("{}")
+    assert "lora is a PEFT adapter" in bystander("model", "lora", expect=2)
+
+
+def test_one_models_laws_do_not_pass_for_another(bystander):
+    options = ("--target", "*.left", "--law", "*row-alone", "--examples", 2)
+    assert "no law ran on t5" in bystander("model", "--tiny", "llama", "t5", *options, expect=2)
+
+
 @pytest.fixture
 def hub():
     """One whose only repository is gated."""

@@ -32,10 +32,20 @@ def test_a_sound_decoder_holds(search, way):
         ("no_reorder.cached", "reorder-follows"),
         ("short_rewind.cached", "rewind-forgets"),
         ("forgets_the_mask.generate", "row-alone"),
+        ("scorer_of_1.right", "padding-inert"),
+        ("scorer_of_8.right", "padding-inert"),
     ],
 )
 def test_a_fault_breaks_its_way(search, target, law):
     assert statuses(search(target, law)) == ["broken"]
+
+
+@pytest.mark.parametrize("kind", ["Strict", "Subclass", "Wrapper"])
+def test_another_signature_gets_the_same_verdicts(search, kind):
+    assert statuses(search(f"{kind}_sound.left", "row-alone")) == ["held"]
+    assert statuses(search(f"{kind}_sound.packed", "neighbours-inert")) == ["held"]
+    assert statuses(search(f"{kind}_sound.cached", "rewind-forgets")) == ["held"]
+    assert statuses(search(f"{kind}_no_reorder.cached", "reorder-follows")) == ["broken"]
 
 
 @pytest.mark.parametrize(
@@ -49,10 +59,17 @@ def test_what_is_refused_aloud_or_not_offered_is_unsupported(search, target, law
     assert [(each.status, each.note) for each in search(target, law)] == [("unsupported", reason)]
 
 
-def test_a_model_that_cannot_be_built_is_an_error(search):
-    (result,) = search("unbuilt.generate")
+@pytest.mark.parametrize(
+    ("target", "cause"),
+    [
+        ("unbuilt.generate", "unbuilt cannot be built and run: ZeroDivisionError"),
+        ("Nameless.right", "its forward must take one of input_ids"),
+    ],
+)
+def test_a_model_that_cannot_be_built_is_an_error(search, target, cause):
+    (result,) = search(target, "row-alone")
     assert result.status == "error"
-    assert "unbuilt cannot be built and run: ZeroDivisionError" in result.note
+    assert cause in result.note
 
 
 def test_a_model_is_built_once_for_all_its_laws_and_only_if_one_runs(bystander, here):

@@ -32,4 +32,4 @@ def test_the_rules_of_generate_that_count_left_padding(report):
     broken = {
         each["target"].removeprefix("generation.") for each in found["results"] if each["status"] == "broken"
     }
-    assert broken == {"repetition_penalty", "min_length", "max_length"}
+    assert broken == {"no_repeat_ngram_size", "min_length", "max_length"}

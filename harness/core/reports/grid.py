@@ -67,10 +67,22 @@ class FinishedRows:
         return f"{model}: {', '.join(cells)}"
 
 
-def show_grid(report: Report) -> None:
+def _by_model(report: Report) -> dict[str, list[Result]]:
     by_model: dict[str, list[Result]] = {}
     for result in report.results:
         by_model.setdefault(_split(result.target)[0], []).append(result)
+    return by_model
+
+
+def unchecked_models(report: Report) -> list[str]:
+    """Another model's laws must not pass for them."""
+    by_model = _by_model(report)
+    unchecked = [model for model, own in by_model.items() if cell(own) == "unsupported"]
+    return [f"no law ran on {model}" for model in unchecked if len(unchecked) < len(by_model)]
+
+
+def show_grid(report: Report) -> None:
+    by_model = _by_model(report)
     rows = [
         (
             model,

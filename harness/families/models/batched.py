@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ...core.errors import Unsupported
-from .model import FIRST_ID, LAST_ID, Model, compared
+from .model import FIRST_ID, LAST_ID, Model
 
 _NEW_TOKENS = 2
 # The last is the kernel that keeps packed rows apart in a Mamba layer.
@@ -58,6 +58,7 @@ def left(model: Model, ids: Tensor, mask: Tensor, position_ids: Tensor) -> Tenso
 
 def _packed(model: Model, ids: Tensor, position_ids: Tensor, **boundaries: object) -> Tensor:
     arguments = {"input_ids": model.tokens(ids)[None], "position_ids": position_ids[None], **boundaries}
+    arguments |= model.mask_if_required(1, len(ids))
     return model(
         **arguments if model.takes_any_keyword else model.named(**arguments), **model.named(use_cache=False)
     )[0][0]
@@ -141,4 +142,4 @@ def generate(model: Model, ids: Tensor, mask: Tensor) -> Any:
     )
     if not steering.scores:
         raise Unsupported("its generate calls no logits processor")
-    return compared(torch.stack(steering.scores, dim=1).to(model.like.dtype))
+    return model.compared(torch.stack(steering.scores, dim=1).to(model.like.dtype))

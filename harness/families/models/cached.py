@@ -19,26 +19,29 @@ class State:
     tokens: int = 0
 
 
-def _decode(model: Model, state: State | None, size: int, **arguments: Any) -> tuple[Tensor, State]:
+def _decode(model: Model, state: State | None, ids: Tensor, /, **arguments: Any) -> tuple[Tensor, State]:
     name, state = next(filter(model.takes, _NAMES), None), state or State()
     if name is None:
         raise Unsupported("it takes no cache")
-    places = torch.arange(state.tokens, state.tokens + size)
+    rows, tokens = ids.shape[0], state.tokens + ids.shape[1]
+    places = torch.arange(state.tokens, tokens)
+    arguments = model.mask_if_required(rows, tokens) | arguments
     scores, result = model(
         **model.named(**arguments, use_cache=True, cache_position=places), **{name: state.cache}
     )
-    if (cache := field_of(result, name)) is None:
+    is_second = isinstance(result, tuple) and len(result) > 1
+    if (cache := result[1] if is_second else field_of(result, name)) is None:
         raise Unsupported(f"it returns no {name}")
-    return scores, State(cache, state.tokens + size)
+    return scores, State(cache, tokens)
 
 
 def decoder(model: Model, state: State | None, ids: Tensor, position_ids: Tensor) -> tuple[Tensor, State]:
-    return _decode(model, state, ids.shape[1], input_ids=model.tokens(ids), position_ids=position_ids)
+    return _decode(model, state, ids, input_ids=model.tokens(ids), position_ids=position_ids)
 
 
 def encoder_decoder(model: Model, state: State | None, ids: Tensor, source: Tensor) -> tuple[Tensor, State]:
     heard = model.source(source, torch.ones_like(source, dtype=torch.bool))
-    return _decode(model, state, ids.shape[1], **heard, decoder_input_ids=model.tokens(ids))
+    return _decode(model, state, ids, **heard, decoder_input_ids=model.tokens(ids))
 
 
 def reorder(model: Model, state: State, order: Tensor) -> State:

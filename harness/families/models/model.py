@@ -1,6 +1,5 @@
 """A module with transformers' calling convention: what it takes, and one plain way to call it."""
 
-import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
@@ -12,20 +11,25 @@ from torch import Tensor
 
 from ....properties.trace import trace
 from ...core.errors import CannotRun, Unsupported
+from .signature import MAIN_INPUTS, SPEECH_INPUTS, has_any_keyword, main_input, parameters_of
 from .speech import Speech
 
 KINDS = ("decoder", "encoder", "encoder-decoder", "speech encoder")
 FIRST_ID, LAST_ID = 5, 99
 _MAX_COMPARED_FEATURES = 128
-_SPEECH_INPUTS = ("input_values", "input_features")
+# About four standard deviations of a normal distribution.
+_OFFSET_IN_MEDIAN_DEVIATIONS = 6
+_IF_OUT_OF_RANGE = (
+    f". It gets ids up to {LAST_ID}. If it has few positions, lower --max-tokens, or max_tokens= in a gate"
+)
 
 
 def kind_of(module: Any) -> str:
     config = getattr(module, "config", None)
     if getattr(config, "is_encoder_decoder", False):
         return "encoder-decoder"
-    parameters = inspect.signature(module.forward).parameters
-    if "input_ids" not in parameters and any(name in parameters for name in _SPEECH_INPUTS):
+    parameters = parameters_of(module)
+    if main_input(parameters) in SPEECH_INPUTS:
         return "speech encoder"
     generates = getattr(module, "can_generate", lambda: hasattr(module, "generate"))()
     return (
@@ -36,7 +40,9 @@ def kind_of(module: Any) -> str:
 
 
 def sentence(error: BaseException) -> str:
-    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}"
+    first_line = str(error).strip().partition("\n")[0][:200]
+    advice = _IF_OUT_OF_RANGE if isinstance(error, IndexError) and "in self" in first_line else ""
+    return f"{type(error).__name__}: {first_line}{advice}"
 
 
 @contextmanager
@@ -53,16 +59,6 @@ def refusing_aloud() -> Iterator[None]:
         reject()
 
 
-def compared(scores: Tensor) -> Tensor:
-    """Some of the last dimension's features, as log-probabilities.
-
-    Those are far from zero, so `rtol` covers their rounding, which would otherwise be measured in every case.
-    Half precision is left as it is, since the margin for rounding follows an output's dtype.
-    """
-    scores = scores[..., :: max(1, scores.shape[-1] // _MAX_COMPARED_FEATURES)]
-    return scores.log_softmax(-1) if scores.element_size() >= 4 else scores
-
-
 def field_of(result: Any, name: str) -> Any:
     return result.get(name) if isinstance(result, Mapping) else getattr(result, name, None)
 
@@ -71,14 +67,15 @@ class Model:
     def __init__(self, module: torch.nn.Module, kind: str) -> None:
         self.module: Any = module.eval()
         self.kind = kind
-        self._parameters = inspect.signature(module.forward).parameters
-        self.takes_any_keyword = any(each.kind is each.VAR_KEYWORD for each in self._parameters.values())
+        self._parameters, self._offset = parameters_of(module), 0.0
+        self.takes_any_keyword = has_any_keyword(self._parameters)
         config: Any = getattr(module, "config", None)
         self.config: Any = (
             config.get_text_config(decoder=True) if hasattr(config, "get_text_config") else config
         )
-        heard = next(filter(self.takes, _SPEECH_INPUTS), None) if not self.takes("input_ids") else None
-        self._speech = Speech(config, heard) if heard else None
+        if (source := main_input(self._parameters)) is None:
+            raise CannotRun(f"its forward must take one of {', '.join(MAIN_INPUTS)}")
+        self._speech = Speech(config, source) if source in SPEECH_INPUTS else None
         pad_id = getattr(self.config, "pad_token_id", None)
         self.pad_id: int = pad_id if isinstance(pad_id, int) and 0 <= pad_id < self._vocabulary_size else 0
 
@@ -120,9 +117,29 @@ class Model:
         return {"input_ids": self.tokens(ids, mask), "attention_mask": mask.long()}
 
     def named(self, **arguments: object) -> dict[str, Any]:
-        """Those that the module has a parameter for. Some heads leave `use_cache` to their `**kwargs`."""
-        passed_on = ("use_cache",) if self.takes_any_keyword and self.kind == "decoder" else ()
-        return {name: value for name, value in arguments.items() if self.takes(name) or name in passed_on}
+        """Those that the module has a parameter for."""
+        return {name: value for name, value in arguments.items() if self.takes(name)}
+
+    def mask_if_required(self, rows: int, tokens: int) -> dict[str, Tensor]:
+        """For rows with no padding, which get no mask if the module can do without."""
+        mask = self._parameters.get("attention_mask")
+        if mask is None or mask.default is not mask.empty:
+            return {}
+        return {"attention_mask": torch.ones(rows, tokens, dtype=torch.int64)}
+
+    def move_from_zero(self, usual_scores: Tensor) -> None:
+        """Sets a constant that is added to all scores.
+
+        Far from zero, `rtol` covers their rounding, which would otherwise be measured in every case.
+        """
+        middle = usual_scores.median()
+        offset = _OFFSET_IN_MEDIAN_DEVIATIONS * (usual_scores - middle).abs().median()
+        self._offset = float(offset.copysign(middle).nan_to_num(0, 0, 0))
+
+    def compared(self, scores: Tensor) -> Tensor:
+        """Some of the last dimension's features. In half precision, adding to them would cost digits."""
+        scores = scores[..., :: max(1, scores.shape[-1] // _MAX_COMPARED_FEATURES)]
+        return scores + self._offset if scores.element_size() >= 4 else scores
 
     def __call__(self, **arguments: object) -> tuple[Tensor, Any]:
         """Its logits or hidden states as they are compared, and its whole result."""
@@ -133,7 +150,7 @@ class Model:
             result = self.module(**on_its_device)
         named = (field_of(result, name) for name in ("logits", "last_hidden_state"))
         scores = next((each for each in named if each is not None), result)
-        return compared(scores if isinstance(scores, Tensor) else scores[0]), result
+        return self.compared(scores if isinstance(scores, Tensor) else scores[0]), result
 
     def plain(self, ids: Tensor, mask: Tensor, **others: object) -> Tensor:
         return self(**self.named(**self.source(ids, mask), use_cache=False, **others))[0]
@@ -159,6 +176,7 @@ class Built:
             raise CannotRun(f"it gives {list(scores.shape)} for ids of [1, 6], and not [1, 6, features]")
         if scores.isnan().any():
             raise CannotRun("it gives NaN for one row with no padding")
+        model.move_from_zero(scores)
         return model
 
     def __call__(self) -> Model:

@@ -1,7 +1,7 @@
 """Puts architectures and checkpoints into a gate, and says plainly why one cannot be had."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
@@ -25,7 +25,14 @@ tqdm.tqdm.monitor_interval = 0  # Its thread would make each law load its model 
 warnings.filterwarnings("ignore", module="transformers")
 
 
+# Checkpoints often lack these, and no way uses them.
+_UNUSED_WEIGHTS = ("pooler", "masked_spec_embed")
+_TASK_HEADS = ("Classification", "QuestionAnswering", "MultipleChoice")
+
+
 def _config_of(name: str, trust_remote_code: bool) -> Any:
+    if Path(name, "adapter_config.json").is_file() and not Path(name, "config.json").is_file():
+        raise CannotRun(f"{name} is a PEFT adapter. Merge it into its base, or load both in `gate.model`")
     try:
         return AutoConfig.from_pretrained(name, trust_remote_code=trust_remote_code)
     except (OSError, ValueError) as error:
@@ -53,9 +60,31 @@ def _has_a_window(config: Any) -> bool:
     return hasattr(config, "num_mel_bins") and hasattr(config, "max_source_positions")
 
 
+def _require_weights(model: Any, missing: Iterable[str], name: str) -> None:
+    """Those under the head, which transformers would fill at random."""
+    prefix = "" if model.base_model is model else f"{model.base_model_prefix}."
+    needed = sorted(
+        key for key in missing if key.startswith(prefix) and not any(each in key for each in _UNUSED_WEIGHTS)
+    )
+    if needed:
+        raise CannotRun(
+            f"its files lack {len(needed)} of the weights, such as {needed[0]}. "
+            f"--tiny {name} checks its config with small random weights"
+        )
+
+
+def _left_out(config: Any, name: str, tiny: bool) -> list[str]:
+    heads = [head for head in getattr(config, "architectures", None) or () if head.endswith(_TASK_HEADS)]
+    notes = [f"Of {name}, only the layers under its head are checked, and not {head}." for head in heads]
+    if _has_a_window(config) and not tiny:
+        notes.append(f"The window of {name} is cut to its first {sizes.WINDOW_POSITIONS} positions.")
+    return notes
+
+
 def _load(config: Any, kind: str, name: str, options: dict[str, Any]) -> Any:
     _require_room(config, kind, name, options)
-    model = loader_of(config, kind).from_pretrained(name, **options)
+    model, loaded = loader_of(config, kind).from_pretrained(name, output_loading_info=True, **options)
+    _require_weights(model, loaded["missing_keys"], name)
     if _has_a_window(config):
         encoder, positions = model.get_encoder(), sizes.WINDOW_POSITIONS
         encoder.embed_positions = torch.nn.Embedding.from_pretrained(
@@ -98,9 +127,5 @@ def declare_models(
             not_offered = ways_not_offered(config.model_type)
             if tiny:
                 build = partial(build_tiny, config, kind, is_a_checkpoints=True, **options)
-            elif _has_a_window(config):
-                gate.notes = [
-                    *gate.notes,
-                    f"The window of {name} is cut to its first {sizes.WINDOW_POSITIONS} positions.",
-                ]
+            gate.notes = [*gate.notes, *_left_out(config, name, tiny)]
         gate.model(build, name=name, kind=kind, max_tokens=max_tokens, device=device, not_offered=not_offered)
