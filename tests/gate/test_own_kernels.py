@@ -115,6 +115,34 @@ def test_a_kernel_may_join_a_scalar_comparison_to_its_mask(write, check):
     check(*QUICKLY, expect=0)
 
 
+def with_libdevice(expression):
+    """Only a long input reaches it, so if it raised, that would pass for a finding."""
+    imports = (
+        "from triton.language.extra import libdevice\n"
+        "from triton.language.extra.cuda.libdevice import pow, tanh\n"
+    )
+    store = "    tl.store(out + at, 2 * values, mask=at < n)\n"
+    return imports + KERNEL.replace(
+        store, f"{store}    if n > 3:\n    {store.replace('2 * values', expression)}"
+    )
+
+
+@pytest.mark.parametrize(
+    ("expression", "expected"),
+    [
+        ("libdevice.sqrt(4 * pow(values, 2))", "held"),
+        ("values * pow(2.0, tanh(values + 50))", "held"),
+        ("values * pow(2.0, tanh(values))", "broken"),
+        ("libdevice.j0(values)", "error"),
+    ],
+)
+def test_a_kernel_may_call_libdevice(write, check, expression, expected):
+    write(kernel=with_libdevice(expression), gate=GATE)
+    (result,) = check(*QUICKLY, expect=["held", "broken", "error"].index(expected))
+    assert result["status"] == expected
+    assert ("has no libdevice.j0" in (result["note"] or "")) == (expected == "error")
+
+
 def test_a_table_that_points_at_no_tensor_is_caught(write, check):
     write(kernel=THROUGH_A_TABLE.replace("data_ptr()", "data_ptr() + 4"), gate=GATE)
     assert check(*QUICKLY, expect=1)[0]["failure"]["what"] == "a load in the kernel double_kernel"

@@ -1,6 +1,6 @@
 """Makes Triton's interpreter run kernels as they were written for a GPU, and lets each access be watched.
 
-Triton has no public interface for this. No other file of the harness uses its private names.
+Triton has no public interface for this. Only this file and `device_math` use its private names.
 """
 
 import pkgutil
@@ -12,6 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ..errors import CannotRun
+from . import device_math
 
 _INTERPRETER = "triton.runtime.interpreter"
 _BUILDER = f"{_INTERPRETER}:interpreter_builder"
@@ -88,6 +89,11 @@ def _splat_keeping_truth(splat: Any, *args: Any) -> Any:
     return spread
 
 
+def _patch_with_device_math(patch: Any, function: Callable[..., object]) -> object:
+    device_math.supply(function.__globals__)
+    return patch(function)
+
+
 def _tie(*args: object, **kwargs: object) -> list[float]:
     """Timing needs a GPU. With all configurations tied, the autotuner takes the first."""
     return [0.0, 0.0, 0.0]
@@ -120,6 +126,9 @@ def watch(watcher: Watcher) -> None:
 
 
 def prepare() -> None:
+    for module in device_math.MODULES:
+        device_math.supply(vars(_private(module)))
+    _wrap(_INTERPRETER, "_patch_lang", _patch_with_device_math)
     _skip_needless_work()
     _private(f"{_INTERPRETER}:_LangPatchScope.set_attr")
     _wrap(_INTERPRETER, "_patch_lang_tensor", _patch_with_index)

@@ -18,6 +18,7 @@ from . import failed_asserts
 from .failed_asserts import text_of
 
 _PRINTED_FRAME = re.compile(r'File "(.+)", line (\d+), in (.+)')
+_INTERPRETERS_FILES = ("triton/runtime/interpreter.py", "kernels/device_math.py")
 
 
 def _chain(
@@ -179,7 +180,7 @@ def is_missing_dependency(error: BaseException) -> bool:
     """A missing package, a stand-in that a library refused, or what the machine or the interpreter lacks."""
     for link in _chain(error, _restates):
         frames, text = traceback.extract_tb(link.__traceback__), _message(link)
-        in_interpreter = bool(frames) and frames[-1].filename.endswith("triton/runtime/interpreter.py")
+        in_interpreter = bool(frames) and frames[-1].filename.endswith(_INTERPRETERS_FILES)
         if isinstance(link, ImportError) or "StandIn" in text or "CUDA out of memory" in text:
             return True
         if may_lack_it_for_a_stand_in(link) or (isinstance(link, NotImplementedError) and in_interpreter):
