@@ -16,13 +16,14 @@ _MAX_OUTPUTS = 4
 
 
 def _of_an_exception(finding: Finding) -> Cause | None:
+    """A guess, since an exception often only reports a mistake that was made before it."""
     frames = filter(None, map(_FRAME.fullmatch, finding.where))
     stack = tuple(Line(frame[1], int(frame[2]), frame[3]) for frame in frames)
     if not stack:
         return None
     linecache.checkcache(stack[-1].file)
     source = linecache.getline(stack[-1].file, stack[-1].number).strip()
-    return Cause(stack, f"{finding.exception} is raised", sure=True, source=source)
+    return Cause(stack, f"{finding.exception} is raised", sure=False, source=source)
 
 
 def with_causes(
