@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from bystander.harness import CannotRun
 from tests.conftest import replay_command
 
 SLOW = [pytest.mark.download, pytest.mark.findings]
@@ -144,3 +145,16 @@ def test_a_checkpoints_row(bystander, name, expected):
 def test_a_tiny_llama_holds_as_it_is_served(bystander, attention):
     options = ("--dtype", "bfloat16", "--attention", attention, "--device", "cuda")
     assert row(bystander("model", "--tiny", "llama", *options, expect=0), "llama") == ["held"] * 5
+
+
+def test_a_tiny_config_with_an_impossible_depth_is_refused(monkeypatch):
+    transformers = pytest.importorskip("transformers")
+    from bystander.harness.gates.models import sizes, tiny
+
+    if "dory" not in transformers.CONFIG_MAPPING:
+        pytest.skip("needs a transformers that has Dory")
+    config = transformers.AutoConfig.for_model("dory")
+    assert tiny.build_tiny(config, "decoder").config.n_recurrent_layers == 1
+    monkeypatch.delitem(sizes.EXCEPTIONS, "dory")
+    with pytest.raises(CannotRun, match="would have n_recurrent_layers=-"):
+        tiny.build_tiny(config, "decoder")

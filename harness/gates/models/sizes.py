@@ -88,6 +88,16 @@ EXCEPTIONS: dict[str, dict[str, Any]] = {
     "zaya": {"num_experts_per_tok": 1},
     # With few heads, many scores of an indexer are 0, and the width of the batch breaks their tie.
     **dict.fromkeys(("qwen4_exp_text", "qwen4_text", "qwen4_moe_text"), _INDEXER),
+    "dory": {
+        "num_hidden_layers": 3,
+        "layer_types": ["sliding_attention", "full_attention", "sliding_attention"],
+        **dict.fromkeys(("n_input_layers", "n_recurrent_layers", "n_output_layers"), 1),
+    },
+    "inkling2_loop_text": {
+        "n_layers_per_attn_res_block": 1,
+        "loop_layer_index_start": 1,
+        "loop_layer_index_end": 2,
+    },
     "kolibri1_1": {"index_num_heads": 1},
     "longcat_flash": {"head_dim": 8},
     "whisper": {

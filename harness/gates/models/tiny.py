@@ -84,12 +84,21 @@ def _shrunk(config: Any, kind: str, with_options: bool, *, keeps_the_rest: bool)
     return settings | _layers(config, fields, with_options) | sizes.EXCEPTIONS.get(config.model_type, {})
 
 
+def _require_possible_depths(config: Any) -> None:
+    """A config may take one section's depth from the others'. Its model would run, and be wrong."""
+    for name, value in vars(config).items():
+        if name.endswith("layers") and type(value) is int and value < -1:  # -1 often stands for all.
+            raise CannotRun(f"its tiny version would have {name}={value}")
+
+
 def _build(config: Any, kind: str, settings: dict[str, Any], options: dict[str, Any]) -> Any:
     def build() -> Any:
         return loader_of(config, kind).from_config(type(config)(**deepcopy(settings)), **options)
 
     with torch.device("meta"):
-        count = sum(each.numel() for each in build().parameters())
+        empty = build()
+    _require_possible_depths(empty.config)
+    count = sum(each.numel() for each in empty.parameters())
     if count > _MAX_PARAMETERS:
         raise CannotRun(f"its tiny version still has {count:,} parameters")
     torch.manual_seed(0)
