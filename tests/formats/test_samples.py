@@ -55,6 +55,20 @@ def test_the_case_the_known_list_and_the_report_of_a_users_gate(bystander, repor
     assert stored["results"][0]["failure"].keys() <= today["results"][0]["failure"].keys()
 
 
+def test_a_cause_and_a_report_of_mutate_keep_their_fields(report):
+    options = ("--gate", HERE / "cause_gate.py", "--seed", 1, "--law")
+    (stored,) = json.loads((HERE / "report-cause-1.json").read_text())["results"]
+    (today,) = report("check", *options, "masked.padding-inert", expect=1)["results"]
+    for old, new in ((stored, today), (stored["cause"], today["cause"])):
+        assert old.keys() <= new.keys()
+    assert stored["findings"][0].keys() <= today["findings"][0].keys()
+    stored = json.loads((HERE / "report-mutate-1.json").read_text())
+    today = report("mutate", *options, "masked.values-inert", expect=0)
+    assert stored.keys() <= today.keys()
+    del stored["mutants"][0]["file"]  # It is relative to the folder of the run.
+    assert within(stored["mutants"], today["mutants"])
+
+
 def test_known_list():
     assert [(entry.law, entry.backend, entry.subject) for entry in read_known(HERE / "known-1.txt")] == [
         ("arena.has-models", None, "*"),
