@@ -10,7 +10,7 @@ from bystander.properties import Total
 from .shared import IGNORED, VOCAB, accumulation_steps, call_with_all, head, part, unsupported_if
 
 MODULE = "liger_kernel.transformers"
-_EXTRAS = {"label_smoothing": 0.1, "lse_square_scale": 0.01}  # Triton's interpreter has no tanh for softcap.
+_EXTRAS = {"label_smoothing": 0.1, "lse_square_scale": 0.01}
 _LOGGED = {"return_z_loss": True, "return_token_accuracy": True}
 
 
