@@ -56,7 +56,7 @@ SAMPLING_OPTIONS = {
 
 @cache
 def model_without_layers() -> Any:
-    sizes = {"hidden_size": 2, "num_attention_heads": 1, "num_hidden_layers": 0}
+    sizes: dict[str, Any] = {"hidden_size": 2, "num_attention_heads": 1, "num_hidden_layers": 0}
     config = transformers.LlamaConfig(vocab_size=VOCABULARY_SIZE, **sizes)
     return transformers.LlamaForCausalLM(config).eval()
 

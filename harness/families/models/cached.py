@@ -1,5 +1,6 @@
 """Calls a model chunk by chunk with its own cache, as `generate` does."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -29,8 +30,8 @@ def _decode(model: Model, state: State | None, ids: Tensor, /, **arguments: Any)
     scores, result = model(
         **model.named(**arguments, use_cache=True, cache_position=places), **{name: state.cache}
     )
-    is_second = isinstance(result, tuple) and len(result) > 1
-    if (cache := result[1] if is_second else field_of(result, name)) is None:
+    cache = result[1] if isinstance(result, Sequence) and len(result) > 1 else field_of(result, name)
+    if cache is None:
         raise Unsupported(f"it returns no {name}")
     return scores, State(cache, tokens)
 
