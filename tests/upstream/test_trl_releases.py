@@ -41,7 +41,7 @@ def test_luspo_no_longer_counts_the_padding(report, number):
 
 @pytest.mark.findings
 def test_the_findings_in_the_manual(report, seed):
-    idle = "grpo dr_grpo sapo luspo dapo.metrics dapo.sequence.metrics dapo.token_truncate.metrics"
+    idle = "grpo dr_grpo sapo luspo vespo.metrics dapo.sequence.metrics dapo.sequence_mask.metrics"
     assert broken_laws(report, "trl==1.20.0", seed) == {
         *each_of(idle, "idle-row-inert", prefix="_compute_loss."),
         *each_of("_compute_loss.dapo.entropy_coef dpo.sft", "split-adds-up", "ranks-agree"),
@@ -90,7 +90,7 @@ def newest(kind, **settings):
     return trainer
 
 
-def online_loss(trainer, mask, entropies=None, advantage=1.0):
+def online_loss(trainer, mask, entropies=None, advantage=1.0, **given):
     mask = torch.tensor(mask)
     logps = torch.zeros(mask.shape)
     entropies = torch.tensor(entropies) if entropies else logps
@@ -98,7 +98,7 @@ def online_loss(trainer, mask, entropies=None, advantage=1.0):
     inputs = dict.fromkeys(("prompt_ids", "prompt_mask", "completion_ids", "completion_mask"), mask)
     inputs |= {"old_logps": logps[:, 0], "num_items_in_batch": torch.tensor(1.0)}
     inputs["advantages"] = advantage * mask.any(1)
-    return trainer._compute_loss(None, inputs).item()
+    return trainer._compute_loss(None, inputs | given).item()
 
 
 @pytest.mark.parametrize("kind", ["grpo", "rloo"])
@@ -106,11 +106,11 @@ def test_a_masked_completion_halves_the_loss(kind):
     assert [online_loss(newest(kind, loss_type="grpo"), mask) for mask in ([[1]], [[1], [0]])] == [-1, -0.5]
 
 
-def test_a_batch_that_is_one_token_wide_logs_its_masked_rows():
-    narrow, wide = newest("grpo", loss_type="dapo"), newest("grpo", loss_type="dapo")
-    online_loss(narrow, [[1], [0]], [[2.0], [0.0]])
-    online_loss(wide, [[1, 0], [0, 0]], [[2.0, 0.0], [0.0, 0.0]])
-    assert [each._metrics["train"]["entropy"] for each in (narrow, wide)] == [[1], [2]]
+def test_a_masked_completion_halves_a_metric_of_sequences():
+    trainer = newest("grpo", loss_type="dapo", importance_sampling_level="sequence")
+    for mask in ([[1, 1]], [[1, 1], [0, 0]]):
+        online_loss(trainer, mask, advantage=-1.0, old_per_token_logps=torch.ones(len(mask), 2))
+    assert trainer._metrics["train"]["clip_ratio/low_mean"] == [1, 0.5]
 
 
 def test_the_entropy_bonus_is_a_mean_of_each_micro_batch():
