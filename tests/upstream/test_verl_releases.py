@@ -93,6 +93,8 @@ def test_the_findings_in_the_manual(report, seed):
     )
     assert broken_laws(report, "verl==0.9.1", seed) == {
         *each_of(modes, "idle-row-inert", prefix="agg_loss."),
+        *each_of(modes, "idle-row-inert", prefix="ppo_loss."),
+        "value_loss.seq-mean-token-sum-norm idle-row-inert",
         *each_of("gspo sapo geo_mean bypass_mode", "idle-row-inert", prefix="compute_policy_loss_"),
         *each_of("geo_mean clip_cov kl_cov", "split-adds-up", prefix="compute_policy_loss_"),
         *each_of(corrections, "idle-row-inert", prefix="rollout_correction."),
