@@ -158,3 +158,10 @@ def test_a_tiny_config_with_an_impossible_depth_is_refused(monkeypatch):
     monkeypatch.delitem(sizes.EXCEPTIONS, "dory")
     with pytest.raises(CannotRun, match="would have n_recurrent_layers=-"):
         tiny.build_tiny(config, "decoder")
+
+
+@pytest.mark.download
+def test_an_encoder_decoder_is_not_given_what_its_encoder_refuses(report):
+    options = ("--law", "stream.decoding-agrees", "--examples", 3)
+    results = report("model", "--tiny", "switch_transformers", *options, expect=0)["results"]
+    assert [each["status"] for each in results] == ["held"]

@@ -28,6 +28,11 @@ def _passed_on(outer: dict[str, Parameter], inner: dict[str, Parameter]) -> dict
     return inner | {name: each for name, each in outer.items() if each.kind is not each.VAR_KEYWORD}
 
 
+def _is_a_half(inner: Mapping[str, Parameter], outer: Mapping[str, Parameter]) -> bool:
+    """Of an encoder-decoder. What one half takes, the other may refuse."""
+    return "decoder_input_ids" in outer and "decoder_input_ids" not in inner
+
+
 def parameters_of(module: torch.nn.Module) -> dict[str, Parameter]:
     """With `**kwargs`, also those of its base classes, and of each child that has the same main input."""
     parameters = _own(module.forward)
@@ -40,6 +45,6 @@ def parameters_of(module: torch.nn.Module) -> dict[str, Parameter]:
     for inner in filter(main_input, map(parameters_of, module.children())):
         if main_input(parameters) is None:
             parameters = _passed_on(parameters, inner)
-        elif main_input(parameters) == main_input(inner):
+        elif main_input(parameters) == main_input(inner) and not _is_a_half(inner, parameters):
             parameters = inner | parameters
     return parameters
