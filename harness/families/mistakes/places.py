@@ -10,6 +10,7 @@ from ...core.mutants import Edit, Mutant
 from . import neutral
 
 _MASK = re.compile(r"(^|_)masks?(_|\d|$)|^(is_)?(valid|keep|active)$|^is_pad(ding|ded)?$")
+_ABOUT_A_MASK = re.compile(r"(^|_)(has|use|return|validate)_|_(key|name|id|len|length|fn|functions?)$")
 _MARKS_PADDING = re.compile(r"(^|_)(pad|padding|ignore)_masks?$|^is_pad")
 _SPECIAL_LABEL = re.compile(r"ignore|pad(ding)?(_token)?_(id|idx|index)$|^-100$", re.IGNORECASE)
 _LENGTHS = re.compile(r"(^|_)(seq)?(lens|lengths)(_|$)")
@@ -159,7 +160,7 @@ class _Statement:
             return _Change("state", node, "forgotten")
         if _LENGTHS.search(name):
             return _Change("lengths", node, "longest")
-        if not _MASK.search(name):
+        if not _MASK.search(name) or _ABOUT_A_MASK.search(name):
             return None
         hides = _MARKS_PADDING.search(name) or self._hides_where_true(node)
         return _Change(
