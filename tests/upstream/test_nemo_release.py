@@ -122,7 +122,8 @@ def test_a_fork_with_further_imports_is_still_checked(report, fork):
 
 def test_a_copy_of_the_built_in_gate_can_be_edited(bystander, here):
     text = bystander("gates", "nemo", expect=0)
-    (here / "gate.py").write_text(text.replace('Gate("NeMo"', 'Gate("our NeMo"'))
+    assert text.count('"NeMo"') == 1
+    (here / "gate.py").write_text(text.replace('"NeMo"', '"our NeMo"'))
     output = bystander("check", RELEASE, "--gate", "gate.py", "--law", "*offsets*", expect=1)
     assert "our NeMo, version 3.0.0" in output
 
