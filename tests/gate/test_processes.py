@@ -139,6 +139,8 @@ def test_two_socket_workers_share_a_run(report, tmp_path, cleanup):
             assert server.poll() is None
         servers += ["--tx", f"socket={address}"]
     laws = ("--law", "*has-models", "--law", "*offsets*", "--law", "tree.*", "--profile", "quick")
+    # Each worker starts with a job. With one backend, that job has a result of its own in the report.
+    laws += ("--backend", "torch")
     results = report("check", "fault:has-models-sticks", *laws, *servers, expect=1)["results"]
     assert [r["law"] for r in results if r["status"] != "held"] == ["arena.has-models"]
     assert len(results) == 5

@@ -3,7 +3,6 @@
 import os
 import pickle
 import socket
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -27,8 +26,6 @@ _START = f"from {__name__} import serve; serve(channel)"
 class RemoteWorker:
     def __init__(self, spec: str, group: execnet.Group) -> None:
         self._spec = spec
-        self._lock = threading.Lock()
-        """Another worker may pass on a job that its own machine cannot serve."""
         try:
             self._channel = group.makegateway(spec).remote_exec(_START)
             self._channel.send(os.getcwd())
@@ -48,8 +45,7 @@ class RemoteWorker:
 
     def __call__(self, job: Job, on_finding: OnFinding) -> Result:
         try:
-            with self._lock:
-                result = self._run(job, on_finding)
+            result = self._run(job, on_finding)
         except (EOFError, OSError, execnet.RemoteError) as error:
             result = Result(job, "error", note=f"the worker {self._spec} was lost: {_last_line(error)}")
         if file := _differing_file(job, result):

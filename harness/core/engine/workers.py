@@ -5,9 +5,9 @@ import os
 import queue
 import threading
 import time
-from collections import Counter, deque
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Protocol
 
@@ -74,6 +74,54 @@ def _not_run(job: Job, reason: str) -> Result:
     return Result(job, "error", note=reason, obstacle="time")
 
 
+class _Waiting:
+    """The jobs that no worker has, by index. One that a machine cannot serve comes back for the others."""
+
+    def __init__(self, indices: Sequence[int], workers: Sequence[Worker]) -> None:
+        self._indices = list(indices)
+        self._untried = defaultdict[int, set[Worker]](lambda: set(workers))
+        self._changed = threading.Condition()
+        self._is_closed = False
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def take(self, worker: Worker) -> int | None:
+        """Waits for a job that this worker has not tried. None once the run is over."""
+        with self._changed:
+            while not self._is_closed:
+                for index in self._indices:
+                    if worker in self._untried[index]:
+                        self._indices.remove(index)
+                        self._untried[index].remove(worker)
+                        return index
+                self._changed.wait()
+        return None
+
+    def hand_on(self, index: int) -> bool:
+        """False if every machine has tried it."""
+        with self._changed:
+            if not self._untried[index]:
+                return False
+            self._indices.insert(0, index)
+            self._changed.notify_all()
+        return True
+
+    def close(self) -> None:
+        with self._changed:
+            self._is_closed = True
+            self._changed.notify_all()
+
+
+def _run_one(worker: Worker, job: Job, seconds: float, on_finding: OnFinding) -> Result:
+    """Saved cases need no budget."""
+    if job.settings.examples == 0:
+        return worker(job, on_finding)
+    if seconds <= 0:
+        return _not_run(job, "it got no case, since --budget was used up")
+    return worker(replace(job, budget_seconds=seconds), on_finding)
+
+
 class Workers:
     """Runs the jobs of one command. After an interrupt it runs no more, and gives what it has."""
 
@@ -85,44 +133,32 @@ class Workers:
         self._deadline = time.monotonic() + budget_seconds
         self.interrupted = False
 
-    def _run_one(self, worker: Worker, job: Job, seconds: float, on_finding: OnFinding) -> Result:
-        """A job that one machine cannot serve goes to the others. Saved cases need no budget."""
-        if job.settings.examples != 0:
-            if seconds <= 0:
-                return _not_run(job, "it got no case, since --budget was used up")
-            job = replace(job, budget_seconds=seconds)
-        result = worker(job, on_finding)
-        for other in dict.fromkeys(self._workers):
-            if result.obstacle == "machine" and other is not worker:
-                result = other(job, on_finding)
-        return result
-
     def run(self, jobs: Sequence[Job], on_finding: OnFinding, on_result: OnFinding) -> list[Result]:
         """The results, in the order of the jobs. Both callbacks run in the caller's thread."""
         results = [_not_run(job, "the run was stopped before it had a verdict") for job in jobs]
         news = queue.SimpleQueue[tuple[int, bool, Result | BaseException]]()
-        waiting, unfinished = deque(() if self.interrupted else _order(jobs)), len(jobs)
+        waiting, unfinished = _Waiting(() if self.interrupted else _order(jobs), self._workers), len(jobs)
         deadline = time.monotonic() + (self._deadline - time.monotonic()) / max(1, self._searches_left)
         self._searches_left -= 1
         users = Counter(job.declared.preloads for job in jobs)
 
         def work(worker: Worker) -> None:
-            with suppress(IndexError):  # No job is left.
-                while True:
-                    index = waiting.popleft()
-                    turns = math.ceil((len(waiting) + 1) / len(self._workers))
-                    seconds = (deadline - time.monotonic()) / turns
-                    try:
-                        result = self._run_one(
-                            worker, jobs[index], seconds, lambda so_far, i=index: news.put((i, False, so_far))
-                        )
-                    except BaseException as error:
-                        result = error
-                    news.put((index, True, result))
+            while (index := waiting.take(worker)) is not None:
+                turns = math.ceil((len(waiting) + 1) / len(self._workers))
+                seconds = (deadline - time.monotonic()) / turns
+                try:
+                    result = _run_one(
+                        worker, jobs[index], seconds, lambda so_far, i=index: news.put((i, False, so_far))
+                    )
+                    if result.obstacle == "machine" and waiting.hand_on(index):
+                        continue
+                except BaseException as error:
+                    result = error
+                news.put((index, True, result))
 
         try:
             # As daemons, they do not keep an interrupted run alive.
-            for worker in self._workers[: len(waiting)]:
+            for worker in self._workers:
                 threading.Thread(target=work, args=[worker], daemon=True).start()
             while unfinished and not self.interrupted:
                 index, is_final, result = news.get()
@@ -140,5 +176,5 @@ class Workers:
         except KeyboardInterrupt:
             self.interrupted = True
         finally:
-            waiting.clear()
+            waiting.close()
         return results
