@@ -43,6 +43,10 @@ def _name(node: ast.AST) -> str:
     return ""
 
 
+def _is_a_mask(name: str) -> bool:
+    return bool(_MASK.search(name)) and not _ABOUT_A_MASK.search(name)
+
+
 def _base(node: ast.AST) -> ast.AST:
     """`mask` for `mask[i][:n]`."""
     return _base(node.value) if isinstance(node, ast.Subscript) and not _name(node) else node
@@ -60,7 +64,7 @@ def _keeps_a_state(statement: ast.Assign | ast.AugAssign, target: ast.expr) -> b
     if isinstance(base, ast.Attribute):
         return True
     if isinstance(target, ast.Subscript):
-        return bool(_STATE.search(_name(base)) or (base is not target and _MASK.search(_name(base))))
+        return bool(_STATE.search(_name(base)) or (base is not target and _is_a_mask(_name(base))))
     read = set(map(_name, ast.walk(statement.value))) - {""}
     is_rebound = isinstance(statement, ast.AugAssign) or _name(target) in read
     return is_rebound and any(map(_STATE.search, read))
@@ -96,7 +100,7 @@ class _Statement:
             case ast.Delete([ast.Subscript()]):
                 return "state"
             case (ast.Assign([target]) | ast.AugAssign(target)) as store if _keeps_a_state(store, target):
-                return "mask" if _MASK.search(_name(_base(target))) else "state"
+                return "mask" if _is_a_mask(_name(_base(target))) else "state"
         return None
 
     def _reads_values_of(self, node: ast.expr) -> bool:
@@ -160,7 +164,7 @@ class _Statement:
             return _Change("state", node, "forgotten")
         if _LENGTHS.search(name):
             return _Change("lengths", node, "longest")
-        if not _MASK.search(name) or _ABOUT_A_MASK.search(name):
+        if not _is_a_mask(name):
             return None
         hides = _MARKS_PADDING.search(name) or self._hides_where_true(node)
         return _Change(
