@@ -83,7 +83,7 @@ def _cause(survival: Survival, origins: Sequence[int], runs: Runs) -> Cause:
     site = operation.site
     assert site is not None
     how = _how(operation, survival.theirs.get(site, []), runs.titles)
-    if earlier := suspects.likelier_place(operation, survival.others, runs.masked_widths):
+    if earlier := suspects.likelier_place(operation, survival, runs.masked_widths):
         return Cause(earlier.site.stack, earlier.why, False, earlier.site.module, ((site.stack[-1], how),))
     if condition := survival.condition_before(site):
         depth, number = condition

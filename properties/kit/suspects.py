@@ -1,7 +1,7 @@
 """The line at which two runs part may only pass a fault on. An earlier line may have made it."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,9 @@ from .survival import Survival
 
 _FILLS = re.compile(r"^(new_)?(ones|full)")
 _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
+_COUNTS = ("sum", "count_nonzero")
+# These hand on all of a mask, or a part of it.
+_PASSING_ON = ("slice", "select", "clone", "_to_copy")
 # An operand's maker is near if no more operators than this lie between.
 _NEAR = 5
 
@@ -45,12 +48,20 @@ def _is_a_mask_of_ones(operation: Operation, site: Site, widths: frozenset[int])
     return values.shape[-1] in widths and bool((values == 1).all())
 
 
-def likelier_place(
-    parting: Operation, others: Sequence[Recording], masked_widths: frozenset[int]
-) -> Suspect | None:
+def _maker_of_a_counted_mask(parting: Operation, reference: Recording) -> Suspect | None:
+    """A mask has only two values, so it survives even if it marks the wrong places. Its count does not."""
+    operation, expected = parting, _COUNTS
+    while operation.site and operation.site.operator in expected and len(operation.parents) == 1:
+        operation, expected = reference.operations[operation.parents[0]], _PASSING_ON
+    if operation is not parting and operation.site and operation.site.operator in _COMPARISONS:
+        return Suspect(operation.site, "it makes a mask whose count differs")
+    return None
+
+
+def likelier_place(parting: Operation, survival: Survival, masked_widths: frozenset[int]) -> Suspect | None:
     assert parting.site is not None
     ones = first_nan = None
-    for other in others:
+    for other in survival.others:
         gives_nan = not _has_nan(parting) and any(map(_has_nan, _before(parting.site, other, 0)))
         for each in _before(parting.site, other):
             if each.site and _is_a_mask_of_ones(each, each.site, masked_widths):
@@ -58,7 +69,7 @@ def likelier_place(
             operands = (other.operations[parent] for parent in each.parents)
             if gives_nan and each.site and _has_nan(each) and not any(map(_has_nan, operands)):
                 first_nan = first_nan or Suspect(each.site, "it gives the first NaN")
-    found = ones or first_nan
+    found = ones or first_nan or _maker_of_a_counted_mask(parting, survival.reference)
     return found if found and found.site.stack != parting.site.stack else None
 
 

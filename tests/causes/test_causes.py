@@ -46,6 +46,7 @@ def cause_of():
         ("only_the_gradient", "masked.padding-inert", True),
         ("first_nan", "masked.idle-row-inert", False),
         ("one_too_many", "masked.padding-inert", False),
+        ("guessed_mask", "masked.values-inert", False),
         ("raises", "masked.padding-inert", False),
         ("local_count", "masked.split-adds-up", False),
         ("gradient_of_each_part", "masked.micro-batch-size-free", False),

@@ -21,7 +21,7 @@ class Fault(NamedTuple):
     line: int
 
 
-# The fix changed the cause's line, or a line that calls its function.
+# The fix changed the cause's line, or the call of its function.
 AT_THE_FIX = [
     Fault("verl==0.4.1", "", "masked_mean", "wild-values-inert", "masked_mean", 179),
     Fault(
@@ -32,6 +32,15 @@ AT_THE_FIX = [
     Fault("verl==0.8.0", "", "compute_value_loss", "split-adds-up", "agg_loss", 1173),
     Fault("trl==1.9.2", "", "_compute_loss.luspo", "padding-inert", "_compute_loss", 3148),
     Fault("liger-kernel==0.6.4", "", "fused_linear_jsd", "values-inert", "_compute_loss", 135),
+    Fault(
+        "liger-kernel==0.8.1",
+        "",
+        "fused_linear_cross_entropy.none",
+        "values-inert",
+        "fused_linear_cross_entropy_forward",
+        237,
+    ),
+    Fault("transformers==4.44.2", "idefics2_gate.py", "*", "values-inert", "forward", 1386),
     Fault(
         "transformers==4.47.1",
         "trainer_gate.py",
@@ -52,21 +61,12 @@ AT_THE_FIX = [
 ]
 # It changed another line of the cause's function.
 IN_ITS_FUNCTION = [
-    Fault(
-        "liger-kernel==0.8.1",
-        "",
-        "fused_linear_cross_entropy.none",
-        "values-inert",
-        "fused_linear_cross_entropy_forward",
-        237,
-    ),
     Fault("ms-swift==4.5.2", "swift_gate.py", "row_sums", "row-alone", "revert_padding_free", 561),
     Fault("transformers==5.14.1", "", "zamba2.right", "padding-inert", "torch_forward", 831),
 ]
 # It changed how a mask is made, and the cause is where that mask is used.
 FURTHER_AWAY = [
     Fault("transformers==4.53.0", "llama_gate.py", "*", "neighbours-inert", "sdpa_attention_forward", 66),
-    Fault("transformers==4.44.2", "idefics2_gate.py", "*", "values-inert", "forward", 173),
 ]
 
 

@@ -23,7 +23,11 @@ _MAX_BYTES_OF_ONE = _MAX_BYTES // 32
 _OVERWRITING = ("copy_", "fill_", "zero_")
 # Each is kept even if its output has all of its operand's values, since the other run's may not.
 _CHOOSING = ("slice", "select", "lift_fresh")
-_ARITHMETIC = ("add", "sub", "rsub", "mul", "div", "pow", "clamp", "full", "scalar_tensor", "topk", "roll")
+# The Python numbers that these get are values, and not axes.
+_TAKING_NUMBERS = (
+    *("add", "sub", "rsub", "mul", "div", "pow", "clamp"),
+    *("full", "scalar_tensor", "arange", "topk", "roll"),
+)
 
 
 def _is_plain(tensor: torch.Tensor) -> bool:
@@ -169,7 +173,7 @@ class Recorder(Watcher):
             self._items[result] = self._add(self._site(name), operands[0], parents)
         numbers = (
             tuple(each for each in given if type(each) in (int, float))
-            if name.rstrip("_") in _ARITHMETIC
+            if name.rstrip("_") in _TAKING_NUMBERS
             else ()
         )
         parents += tuple(self._items[each] for each in numbers if each in self._items)

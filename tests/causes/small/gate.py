@@ -8,7 +8,7 @@ X = {"x": PerToken()}
 
 for name in (
     *("plain_mean", "python_count", "item_count", "written_in_place", "last_column", "through_numpy"),
-    *("forgotten_argument", "first_nan", "one_too_many", "raises"),
+    *("forgotten_argument", "first_nan", "one_too_many", "guessed_mask", "raises"),
 ):
     gate.masked(X, output="scalar")(getattr(layers, name))
 gate.masked(X, output="scalar", grad="x")(layers.only_the_gradient)

@@ -73,6 +73,12 @@ def one_too_many(x, mask):
     return values.sum()  # cause of one_too_many
 
 
+def guessed_mask(x, mask):
+    is_real = x != 0  # cause of guessed_mask
+    count = is_real.sum()
+    return (x * mask).sum() * torch.arange(count + 1).sum()
+
+
 def raises(x, mask):
     return x[mask].view(x.shape).sum()  # cause of raises
 
