@@ -76,7 +76,7 @@ def one_too_many(x, mask):
 def guessed_mask(x, mask):
     is_real = x != 0  # cause of guessed_mask
     count = is_real.sum()
-    return (x * mask).sum() * torch.arange(count + 1).sum()
+    return (x * mask).sum() * torch.arange(0, 1, 1 / (count + 1)).sum()
 
 
 def raises(x, mask):
