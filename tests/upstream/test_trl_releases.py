@@ -1,5 +1,6 @@
 """The masked laws on real TRL wheels. The shrunk case is then given to TRL's own function."""
 
+import math
 from collections import defaultdict
 from pathlib import Path
 from types import SimpleNamespace
@@ -73,20 +74,21 @@ def test_a_real_step_shows_a_loss_that_ignores_the_number_of_ranks(report, here)
 
 def newest(kind, **settings):
     """A trainer of 1.20.0 on one rank, with its own `_compute_loss` and every extra off."""
-    names = ("_compute_loss", "get_high_entropy_mask")
+    names = ("_compute_loss", "get_high_entropy_mask", "get_gamma_weights")
     extremes = dict.fromkeys(("nanmin", "nanmax"), torch.sum)
-    own = functions("trl", "1.20.0", f"trl/trainer/{kind}_trainer.py", *names, **extremes)
+    own = functions("trl", "1.20.0", f"trl/trainer/{kind}_trainer.py", *names, math=math, **extremes)
     trainer = MagicMock(epsilon_low=0.2, epsilon_high=0.2, beta=0.0, importance_sampling_level="token")
     trainer.configure_mock(top_entropy_quantile=1.0, off_policy_mask_threshold=None, use_vllm=False)
     trainer.configure_mock(aux_loss_enabled=False, _entropy_bonus_enabled=False, use_adaptive_entropy=False)
     trainer.configure_mock(current_gradient_accumulation_steps=1, _metrics={"train": defaultdict(list)})
     trainer.args.configure_mock(delta=None, steps_per_generation=1)
-    trainer.accelerator.num_processes = 1
+    trainer.accelerator.configure_mock(num_processes=1, device="cpu")
     for collective in ("gather", "gather_for_metrics", "reduce", "pad_across_processes"):
         setattr(trainer.accelerator, collective, lambda value, **_: value)
     trainer.configure_mock(**settings)
     for name in own.keys() & names:
-        setattr(trainer, name, own[name].__get__(trainer))
+        is_static = name == "get_gamma_weights"
+        setattr(trainer, name, own[name] if is_static else own[name].__get__(trainer))
     return trainer
 
 
@@ -111,6 +113,27 @@ def test_a_masked_completion_halves_a_metric_of_sequences():
     for mask in ([[1, 1]], [[1, 1], [0, 0]]):
         online_loss(trainer, mask, advantage=-1.0, old_per_token_logps=torch.ones(len(mask), 2))
     assert trainer._metrics["train"]["clip_ratio/low_mean"] == [1, 0.5]
+
+
+def test_a_masked_completion_enters_vespos_mean_weight():
+    """Its own weight is 1, since it has no token that moved."""
+    trainer = newest("grpo", loss_type="vespo")
+    trainer.args.configure_mock(vespo_k_pos=2.0, vespo_lambda_pos=3.0, vespo_k_neg=3.0, vespo_lambda_neg=2.0)
+    for mask in ([[1, 1]], [[1, 1], [0, 0]]):
+        online_loss(trainer, mask, old_per_token_logps=torch.ones(len(mask), 2))
+    alone, beside_a_masked_one = trainer._metrics["train"]["vespo/phi_seq_mean"]
+    assert alone < 0.5
+    assert beside_a_masked_one == pytest.approx((alone + 1) / 2)
+
+
+def test_a_masked_completion_enters_the_mean_ratio_of_vllms_correction():
+    """Its own ratio is 1."""
+    trainer = newest("grpo", loss_type="dapo", use_vllm=True, vllm_importance_sampling_mode="sequence_mask")
+    trainer.configure_mock(vllm_importance_sampling_clip_min=None, vllm_importance_sampling_clip_max=3.0)
+    for mask in ([[1, 1]], [[1, 1], [0, 0]]):
+        online_loss(trainer, mask, sampling_per_token_logps=torch.ones(len(mask), 2))
+    means = trainer._metrics["train"]["sampling/importance_sampling_ratio/mean"]
+    assert means == pytest.approx([math.exp(-2), (math.exp(-2) + 1) / 2])
 
 
 def test_the_entropy_bonus_is_a_mean_of_each_micro_batch():

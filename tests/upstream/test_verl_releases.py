@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
@@ -139,6 +140,51 @@ def policy_loss(name, mask, rows, tokens):
 @pytest.mark.parametrize("name", ["sapo", "gspo", "geo_mean"])
 def test_a_padding_row_halves_a_mean_over_rows(name):
     assert policy_loss(name, [[1], [0]], 2, 1) == pytest.approx(policy_loss(name, [[1]], 1, 1) / 2)
+
+
+class Fields(dict):
+    """In the place of a TensorDict whose rows are padded already."""
+
+    def select(self, *names):
+        return self
+
+    def to_padded_tensor(self):
+        return self
+
+
+def engines_loss(name, mode, mask):
+    """The engine's count of rows is the mini-batch's size, padding rows included."""
+    known = {
+        "no_padding_2_padding": lambda values, data: values,
+        "get_policy_loss_fn": lambda mode: newest(f"compute_policy_loss_{mode}"),
+        "compute_value_loss": verl("0.9.1").compute_value_loss,
+        **dict.fromkeys(("Metric", "AggregationType"), MagicMock()),
+        "masked_mean": verl("0.9.1").verl_F.masked_mean,
+    }
+    loss = functions("verl", "0.9.1", "verl/workers/utils/losses.py", name, **known)[name]
+    clips = dict.fromkeys(("clip_ratio", "clip_ratio_low", "clip_ratio_high", "cliprange_value"), 0.2)
+    config = Config(clips, loss_agg_mode=mode, policy_loss={}, global_batch_info={})
+    mask = torch.tensor(mask)
+    ones = torch.ones(mask.shape)
+    data = Fields(dp_size=1, batch_num_tokens=1, global_batch_size=len(mask), response_mask=mask)
+    data.update(old_log_probs=-ones, advantages=ones, values=ones, returns=-ones)
+    return loss(config, {"log_probs": -ones, "values": ones}, data)[0].item()
+
+
+@pytest.mark.parametrize("name", ["ppo_loss", "value_loss"])
+@pytest.mark.parametrize(
+    ("mode", "share"),
+    [
+        ("token-mean", 1),
+        ("seq-mean-token-mean", 0.5),
+        ("seq-mean-token-sum", 0.5),
+        ("seq-mean-token-sum-norm", 0.5),
+    ],
+)
+def test_a_padding_row_halves_an_engines_mean_over_rows(name, mode, share):
+    plain = engines_loss(name, mode, [[1]])
+    assert plain != 0
+    assert engines_loss(name, mode, [[1], [0]]) == pytest.approx(share * plain)
 
 
 def test_two_micro_batches_double_geo_mean():
