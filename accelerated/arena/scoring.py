@@ -1,4 +1,4 @@
-"""The weights of a trie's nodes under each scoring, in float64. docs/arena.md states the rules.
+"""The weights of a trie's nodes under each scoring, in float64. reference/arena/tree.py states the rules.
 
 Every sum is taken in the order the rules write it, because results are compared by their bits.
 """
