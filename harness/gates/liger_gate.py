@@ -26,7 +26,8 @@ gate = Gate(
         "Leaves out: norms, activations, attention and model patches, the CuTe, cuTile and Ascend back ends, "
         "half precision, soft capping, a bias, vLLM's correction, the ORPO trainer, a vocabulary that spans "
         "several blocks or ranks, and the weight's gradient in all but fused_linear_cross_entropy.none. Only "
-        "the GRPO losses and score centering are split into micro-batches.",
+        "the GRPO losses and score centering are split into micro-batches, and only dapo and score centering "
+        "over ranks. For the preference losses, micro-batch-size-free varies the size of a chunk.",
     ],
 )
 
@@ -122,7 +123,7 @@ for name, options in GRPO.items():
     inputs = {"hidden": HIDDEN, **ROLLOUT}
     chunked(f"fused_linear_grpo.{name}", function, inputs, grad="hidden", ranks=ranks, **IN_STEPS)
     function = partial(liger_kernels.grpo_loss, options)
-    kernel(f"grpo_loss.{name}", function, {"logits": LOGITS, **ROLLOUT}, **IN_STEPS)
+    kernel(f"grpo_loss.{name}", function, {"logits": LOGITS, **ROLLOUT}, ranks=ranks, **IN_STEPS)
 chunked(
     "fused_linear_grpo.dapo.num_items_in_batch",
     partial(liger_chunked.grpo, GRPO["dapo"], True),
@@ -131,6 +132,12 @@ chunked(
     ranks="mean",
     **IN_STEPS,
 )
+# LUSPO's broken laws would hide a fault in the ratio of a whole sequence.
+OF_SEQUENCES = {"loss_type": "dapo", "importance_sampling_level": "sequence"}
+function = partial(liger_chunked.grpo, OF_SEQUENCES, True)
+chunked("fused_linear_grpo.dapo.sequence", function, {"hidden": HIDDEN, **ROLLOUT}, grad="hidden", **IN_STEPS)
+function = partial(liger_kernels.grpo_loss, OF_SEQUENCES)
+kernel("grpo_loss.dapo.sequence", function, {"logits": LOGITS, **ROLLOUT}, **IN_STEPS)
 gate.known("masked.split-adds-up", "TRL, which defines it, documents a local normaliser", target="*.bnpo")
 
 # Cross-entropy.
@@ -179,4 +186,5 @@ kernel(
     {"hidden": HIDDEN, "tokens": TOKENS, "sampler": LOGITS, "advantages": PerRow()},
     output=LOSS_AND_METRICS,
     also=["gaps-inert", "split-adds-up"],
+    ranks="mean",
 )

@@ -26,7 +26,7 @@ gate = Gate(
     [
         "Covers: eleven losses, two metrics, greedy CTC decoding, two normalisers and three pooling layers "
         "that take relative lengths. Those are float32, as PaddedBatch makes them, and no row is idle. A "
-        "target named .exact gets lengths a quarter of a frame short, so it says nothing about rounding.",
+        "target named .exact gets lengths a quarter of a frame off, so it says nothing about rounding.",
         "Leaves out: whole models, features, augmentation, beam search, the transducer, STOI, autoencoder "
         "and permutation losses, those of single models, and statistics over several batches or ranks.",
     ],
@@ -44,17 +44,19 @@ def relative(mask: Tensor, short_by: float = 0.0) -> Tensor:
     return ((mask.sum(1).double() - short_by) / mask.shape[1]).float()
 
 
-def both_ways(name: str, function: Callable[..., Any], inputs: dict[str, Any], **declared: Any) -> None:
-    """For a function that rounds a length up, and so counts a padded frame if float32 errs upwards.
+def both_ways(
+    name: str, function: Callable[..., Any], inputs: dict[str, Any], short_by: float = 0.25, **declared: Any
+) -> None:
+    """For a function that rounds a length up or down, and so is a frame off if float32 errs that way.
 
-    A broken law hides other faults, so `name.exact` gets lengths that are a quarter of a frame short.
+    A broken law hides other faults, so `name.exact` gets lengths that lean the other way, by `short_by`.
     """
 
     def with_lengths(short_by: float, mask: Tensor, **given: Tensor) -> Any:
         return function(lengths=relative(mask, short_by), **given)
 
     padded(inputs, name=name, **declared)(partial(with_lengths, 0.0))
-    padded(inputs, name=f"{name}.exact", **declared)(partial(with_lengths, 0.25))
+    padded(inputs, name=f"{name}.exact", **declared)(partial(with_lengths, short_by))
 
 
 # Losses of each frame.
@@ -105,9 +107,12 @@ def ctc_loss_kd(x: Tensor, teacher: Tensor, mask: Tensor) -> Tensor:
     return losses.ctc_loss_kd(x.log_softmax(-1), teacher, relative(mask), BLANK, "cpu")
 
 
-@padded({"x": PerToken(), "y": PerToken()}, output="row", also="row-alone", min_tokens=3, name="si_snr_loss")
-def si_snr(x: Tensor, y: Tensor, mask: Tensor) -> Tensor:
-    return si_snr_loss(x[..., None], y[..., None], relative(mask), reduction="batch")
+def si_snr(x: Tensor, y: Tensor, lengths: Tensor) -> Tensor:
+    return si_snr_loss(x[..., None], y[..., None], lengths, reduction="batch")
+
+
+SIGNALS = {"x": PerToken(), "y": PerToken()}
+both_ways("si_snr_loss", si_snr, SIGNALS, short_by=-0.25, output="row", also="row-alone", min_tokens=3)
 
 
 # Metrics and decoding.

@@ -26,6 +26,14 @@ def _loss(name: str, **options: object) -> Any:
     return call_with_all(part(f"{MODULE}:LigerFusedLinear{name}Loss"), compiled=False, **options)
 
 
+def _chunk_size(rows: int, chunks: int) -> int:
+    """Rows in a chunk, with `micro_batch_size` as the number of chunks.
+
+    Under all laws but one that is the whole batch, which gives Liger's default of 1.
+    """
+    return max(1, rows // chunks)
+
+
 def distillation(name: str, student: Tensor, teacher: Tensor, labels: Tensor) -> Tensor:
     student, teacher = student.flatten(0, 1), teacher.flatten(0, 1)
     return _loss(name, chunk_size=16)(
@@ -61,14 +69,15 @@ def paired(
     chosen_labels: Tensor,
     rejected: Tensor,
     rejected_labels: Tensor,
+    micro_batch_size: int,
 ) -> dict[str, Any]:
     hidden, labels = stacked(chosen, rejected, 0), stacked(chosen_labels, rejected_labels, IGNORED)
-    weight = head(hidden)
+    weight, size = head(hidden), _chunk_size(len(chosen), micro_batch_size)
     reference = (
         {"ref_input": hidden.detach(), "ref_weight": weight * _REFERENCE_SCALE} if name == "DPO" else {}
     )
     with unsupported_if("Unsupported loss_type", f"loss type {options.get('loss_type')}"):
-        loss, outputs = _loss(name, **options)(weight, hidden, labels, **reference)
+        loss, outputs = _loss(name, chunk_size=size, **options)(weight, hidden, labels, **reference)
     chosen_logps, rejected_logps, chosen_logits, rejected_logits, *others = outputs
     return {
         "loss": loss,
@@ -79,10 +88,10 @@ def paired(
     }
 
 
-def kto(hidden: Tensor, labels: Tensor, desirable: Tensor) -> dict[str, Any]:
-    weight = head(hidden)
+def kto(hidden: Tensor, labels: Tensor, desirable: Tensor, micro_batch_size: int) -> dict[str, Any]:
+    weight, size = head(hidden), _chunk_size(len(hidden), micro_batch_size)
     reference = {"ref_input": hidden.detach(), "ref_weight": weight * _REFERENCE_SCALE}
-    loss, outputs = _loss("KTO", use_ref_model=True)(
+    loss, outputs = _loss("KTO", use_ref_model=True, chunk_size=size)(
         hidden, weight, labels, preference_labels=desirable.bool(), kl=hidden.new_tensor([0.1]), **reference
     )
     chosen_logps, rejected_logps, chosen_logits, rejected_logits, *rewards = outputs

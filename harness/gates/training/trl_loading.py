@@ -43,7 +43,7 @@ _GIVEN = {
 with stand_ins(*_PACKAGES, *(f"trl.{name}" for name in _MODULES), "trl.trainer.callbacks", given=_GIVEN):
     from trl.trainer import utils
 
-__all__ = ["Inputs", "logged", "module_of", "reads_tool_mask", "require_settings", "trainer", "utils"]
+__all__ = ["Inputs", "in_a_step", "module_of", "reads_tool_mask", "require_settings", "trainer", "utils"]
 
 
 class _Accelerator:
@@ -115,19 +115,29 @@ def _class_of(kind: str) -> type:
     return Trainer
 
 
-def trainer(kind: str, **settings: object) -> Any:
-    """A `{kind}Trainer`. What `settings` leaves open has the default of this release's `{kind}Config`."""
+def trainer(kind: str, steps: float, **settings: object) -> Any:
+    """A `{kind}Trainer` that accumulates `steps` micro-batches.
+
+    What `settings` leaves open has the default of this release's `{kind}Config`.
+    """
     made = _class_of(kind)()
     made.args = Settings(_defaults(kind), gradient_checkpointing_kwargs=None, deepspeed_plugin=None)
     made.args.update(settings)
     made.model, made.accelerator = SimpleNamespace(training=True), _Accelerator()
     made.aux_loss_enabled, made._metrics = False, {"train": defaultdict(list)}
-    made.use_liger_kernel = False
+    made.use_liger_kernel, made.current_gradient_accumulation_steps = False, steps
     made._total_train_tokens, made._tp_size = 0, 1
     vars(made).update(settings)
     return made
 
 
-def logged(made: Any) -> dict[str, Any]:
-    """The metrics of the last call."""
-    return {name: values[-1] for name, values in made._metrics["train"].items()}
+def in_a_step(made: Any, loss: Any, *, is_scaled: bool) -> dict[str, Any]:
+    """The loss that `Trainer` trains on, and the metrics of the last call.
+
+    It divides a loss by the steps of accumulation, unless the class says that the loss is scaled already.
+    `is_scaled` is for a class that does not say.
+    """
+    says = getattr(type(made), "loss_is_scaled_for_ga", None)
+    if not (is_scaled if says is None else says):
+        loss = loss / made.current_gradient_accumulation_steps
+    return {"loss": loss, "metrics": {name: values[-1] for name, values in made._metrics["train"].items()}}

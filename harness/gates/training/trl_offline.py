@@ -12,7 +12,7 @@ from torch import Tensor
 from bystander.properties import Total
 
 from .shared import IGNORED, VOCAB, accumulation_steps, head, part, stacked, unsupported_if
-from .trl_loading import logged, module_of, trainer, utils
+from .trl_loading import in_a_step, module_of, trainer, utils
 
 _HEAD_OUTPUTS = ("log_probs", "entropy", "log_sum_sq_probs", "mean_logits", "is_top1")
 _REFERENCE_SCALE = 0.9  # A reference model is close to the policy.
@@ -42,14 +42,12 @@ class _Model:
         return self.forward(**inputs)
 
 
-def _as_trainer_scales_it(made: Any, loss: Tensor, rows: int, total: Total) -> dict[str, Any]:
-    return {"loss": loss / accumulation_steps(rows, total), "metrics": logged(made)}
-
-
 def _sft(loss_type: str, micro_batches: list[tuple[Tensor, dict[str, Any]]]) -> dict[str, Any]:
     """`Trainer` counts the labels of a step's micro-batches on all ranks, and adds up their losses."""
     part("trl.trainer.utils:add_fused_lm_head")  # Before it, transformers computed this loss.
-    made = trainer("SFT", loss_type=loss_type, compute_loss_func=None, label_smoother=None)
+    made = trainer(
+        "SFT", len(micro_batches), loss_type=loss_type, compute_loss_func=None, label_smoother=None
+    )
     made.args["average_tokens_across_devices"], made.get_tp_size = True, lambda: 1
     count = sum((inputs["labels"] != IGNORED).sum() for _, inputs in micro_batches)
     count = made.accelerator.gather(count).sum()
@@ -57,7 +55,7 @@ def _sft(loss_type: str, micro_batches: list[tuple[Tensor, dict[str, Any]]]) -> 
         made.compute_loss(_Model(hidden), inputs, num_items_in_batch=count)
         for hidden, inputs in micro_batches
     ]
-    return {"loss": sum(losses), "metrics": logged(made)}
+    return in_a_step(made, sum(losses), is_scaled=True)
 
 
 def sft(
@@ -107,11 +105,12 @@ def dpo(
         "attention_mask": stacked(chosen_mask, rejected_mask, 0).long(),
         "completion_mask": stacked(chosen_loss_mask, rejected_loss_mask, 0).long(),
     }
-    made = trainer("DPO", label_smoothing=0.1, precompute_ref_logps=False, **settings)
+    steps = accumulation_steps(len(chosen), total)
+    made = trainer("DPO", steps, label_smoothing=0.1, precompute_ref_logps=False, **settings)
     made.loss_weights, made.ref_model = [1.0] * len(made.loss_types), _Model(hidden, _REFERENCE_SCALE)
     with unsupported_if("Unknown loss type", f"loss type among {', '.join(made.loss_types)}"):
         loss = made._compute_loss(_Model(hidden), inputs, False)
-    return _as_trainer_scales_it(made, loss, len(chosen), total)
+    return in_a_step(made, loss, is_scaled=False)
 
 
 def kto(
@@ -120,14 +119,16 @@ def kto(
     rows = {"input_ids": ids, "attention_mask": mask.long(), "completion_mask": loss_mask.long()}
     mismatched = rows | {"input_ids": (ids + 1) % VOCAB}  # Other completions, from which the KL is estimated.
     inputs = {**rows, **{f"KL_{name}": value for name, value in mismatched.items()}, "label": label.bool()}
-    made = trainer("KTO", loss_type=loss_type, calculate_KL=loss_type == "kto", precompute_ref_logps=False)
+    settings = {"loss_type": loss_type, "calculate_KL": loss_type == "kto", "precompute_ref_logps": False}
+    made = trainer("KTO", accumulation_steps(len(ids), total), **settings)
     # Sharper than the policy, so that the estimate is mostly above 0, where TRL clamps it.
     made.ref_model = _Model(hidden, 1 / _REFERENCE_SCALE)
-    return _as_trainer_scales_it(made, made._compute_loss(_Model(hidden), inputs, False), len(ids), total)
+    return in_a_step(made, made._compute_loss(_Model(hidden), inputs, False), is_scaled=False)
 
 
 def reward(chosen: Tensor, rejected: Tensor, margin: Tensor, total: Total) -> dict[str, Any]:
-    made, logits = trainer("Reward", center_rewards_coefficient=0.01), torch.cat([chosen, rejected])[:, None]
+    made = trainer("Reward", accumulation_steps(len(chosen), total), center_rewards_coefficient=0.01)
+    logits = torch.cat([chosen, rejected])[:, None]
     inputs = {"margin": margin, "attention_mask": torch.ones(logits.shape, dtype=torch.int64)}
     loss = made.compute_loss(lambda **_: SimpleNamespace(logits=logits), inputs)
-    return _as_trainer_scales_it(made, loss, len(chosen), total)
+    return in_a_step(made, loss, is_scaled=False)

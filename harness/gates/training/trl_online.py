@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 from bystander.properties import Total
 
 from .shared import accumulation_steps, head, part, unsupported_if
-from .trl_loading import Inputs, logged, module_of, reads_tool_mask, require_settings, trainer
+from .trl_loading import Inputs, in_a_step, module_of, reads_tool_mask, require_settings, trainer
 
 _CLIPS = {"epsilon_low": 0.2, "epsilon_high": 0.2}
 
@@ -42,9 +42,9 @@ def grpo(
         mask, per_token = pad(mask, (0, 1)), {name: pad(each, (0, 1)) for name, each in per_token.items()}
     logps, old_logps, ref_logps = (per_token[name] for name in ("logps", "old_logps", "ref_logps"))
     steps = accumulation_steps(len(mask), total)
-    made = trainer("GRPO", beta=0.04, max_completion_length=256, steps_per_generation=steps, **_CLIPS)
+    made = trainer("GRPO", steps, beta=0.04, max_completion_length=256, steps_per_generation=steps, **_CLIPS)
     made.args.update(settings)
-    vars(made).update(settings, current_gradient_accumulation_steps=steps)
+    vars(made).update(settings)
     made.tools, made._entropy_bonus_enabled = None, "entropy_coef" in settings
     _give_the_models_outputs(made, logps, entropies=-logps)
     inputs = _completions("GRPO", mask, total, advantages=advantages)
@@ -53,17 +53,16 @@ def grpo(
         inputs["sampling_per_token_logps"] = sampling_logps
         inputs["importance_sampling_ratio"] = (old_logps - sampling_logps).exp()  # Older releases read this.
     with unsupported_if("Unknown loss type", f"loss type {made.loss_type}"):
-        return {"loss": made._compute_loss(None, inputs), "metrics": logged(made)}
+        return in_a_step(made, made._compute_loss(None, inputs), is_scaled=True)
 
 
 def rloo(logps: Tensor, drift: Tensor, advantages: Tensor, mask: Tensor, total: Total) -> dict[str, Any]:
     """`drift` is how far a completion's log-probability has moved since it was generated."""
-    made = trainer("RLOO", **_CLIPS)
+    made = trainer("RLOO", accumulation_steps(len(mask), total), **_CLIPS)
     _give_the_models_outputs(made, logps, entropies=-logps)
     old_logps = (logps.detach() * mask).sum(1) - drift
     inputs = _completions("RLOO", mask, total, advantages=advantages, old_logps=old_logps)
-    loss = made.compute_loss(None, inputs)
-    return {"loss": loss / accumulation_steps(len(mask), total), "metrics": logged(made)}  # As Trainer does.
+    return in_a_step(made, made.compute_loss(None, inputs), is_scaled=False)
 
 
 def _distilled_model(hidden: Tensor, seed: int) -> Any:
@@ -76,9 +75,9 @@ def _distilled_model(hidden: Tensor, seed: int) -> Any:
 
 def distillation(beta: float, student: Tensor, teacher: Tensor, mask: Tensor, total: Total) -> dict[str, Any]:
     part(f"{module_of('Distillation')}:ChunkedDivergenceFunction")  # Before it, the trainer read logits.
-    made = trainer("Distillation", beta=beta, _multi_teacher=False)
+    made = trainer("Distillation", accumulation_steps(len(mask), total), beta=beta, _multi_teacher=False)
     made.teacher_models = {None: _distilled_model(teacher, seed=1)}
     made._forward_redirection = lambda _wrapped, _model, method, *arguments: method(*arguments)
     made._get_last_hidden_state = lambda model, *_: model.hidden
     loss = made.compute_loss(_distilled_model(student, seed=0), _completions("Distillation", mask, total))
-    return {"loss": loss, "metrics": logged(made)}
+    return in_a_step(made, loss, is_scaled=True)

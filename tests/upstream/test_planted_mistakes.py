@@ -1,0 +1,86 @@
+"""Edits to a copy of a trainer that its gate would misjudge if it called the project more simply."""
+
+import shutil
+
+import pytest
+
+from .masked_helpers import source_file
+
+pytestmark = [pytest.mark.download, pytest.mark.findings]
+
+VERSIONS = {
+    "liger-kernel": "0.8.7",
+    "openrlhf": "0.11.2",
+    "speechbrain": "1.1.2",
+    "trl": "1.20.0",
+    "verl": "0.9.1",
+}
+SCALED, NOT_SCALED = "loss_is_scaled_for_ga = True", "loss_is_scaled_for_ga = False"
+MISTAKES = {
+    "_compute_loss.dapo split-adds-up": ("trl/trainer/grpo_trainer.py", SCALED, NOT_SCALED),
+    "dpo.sigmoid split-adds-up": ("trl/trainer/dpo_trainer.py", NOT_SCALED, SCALED),
+    "grpo_loss.dapo ranks-agree": ("liger_kernel/ops/grpo_loss.py", " / world_size", ""),
+    "fused_linear_score_centering ranks-agree": (
+        "liger_kernel/ops/fused_linear_score_centering.py",
+        " / world_size",
+        "",
+    ),
+    "grpo_loss.dapo.sequence values-inert": (
+        "liger_kernel/ops/grpo_loss.py",
+        "(log_ratio * mask)",
+        "log_ratio",
+    ),
+    "fused_linear_grpo.dapo.sequence values-inert": (
+        "liger_kernel/chunked_loss/grpo_loss.py",
+        "(log_ratio * attention_mask)",
+        "log_ratio",
+    ),
+    "fused_linear_dpo.sigmoid micro-batch-size-free": (
+        "liger_kernel/chunked_loss/dpo_loss.py",
+        "n_pairs = full_target.shape[0] // 2",
+        "n_pairs = len(chosen_logps)",
+    ),
+    "fused_linear_kto micro-batch-size-free": (
+        "liger_kernel/chunked_loss/kto_loss.py",
+        "full_target.shape[0]",
+        "len(losses)",
+    ),
+    "si_snr_loss.exact padding-inert": (
+        "speechbrain/nnet/loss/si_snr_loss.py",
+        "s_target**2",
+        "y_true_batch[i] ** 2",
+    ),
+}
+
+
+def edited(folder, file, edits):
+    """A copy of the release that has this file."""
+    package = file.partition("/")[0]
+    project = package.replace("_", "-")
+    shutil.copytree(source_file(project, VERSIONS[project], package), folder / package)
+    text = (folder / file).read_text("utf-8")
+    for old, new in edits.items():
+        assert old in text
+        text = text.replace(old, new)
+    (folder / file).write_text(text, "utf-8")
+    return folder
+
+
+def search(target, law):
+    return ("--target", target, "--law", f"masked.{law}", "--profile", "quick", "--seed", 0, "-n", 1)
+
+
+@pytest.mark.parametrize("where", MISTAKES)
+def test_a_mistake_gives_a_wrong_value(report, here, where):
+    file, old, new = MISTAKES[where]
+    copy = edited(here / "copy", file, {old: new})
+    (result,) = report("check", copy, *search(*where.split()), expect=1)["results"]
+    assert result["failure"]["way"] == "value"
+
+
+def test_a_trainer_may_scale_its_own_loss_if_it_says_so(report, here):
+    mean = "loss = per_sequence_loss.mean()"
+    edits = {NOT_SCALED: SCALED, mean: f"{mean} / self.current_gradient_accumulation_steps"}
+    copy = edited(here / "copy", "trl/trainer/rloo_trainer.py", edits)
+    (result,) = report("check", copy, *search("rloo", "split-adds-up"), expect=0)["results"]
+    assert result["status"] == "held"
