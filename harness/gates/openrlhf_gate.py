@@ -18,8 +18,8 @@ gate = Gate(
         "Covers: the actor's training_step with its policy, KL and entropy terms, the value, SFT, DPO and "
         "reward losses, each advantage estimator, and the masked helpers. The model's outputs are given.",
         "Leaves out: models, Ray, DeepSpeed, vLLM, ring attention, dynamic batches, length penalties, the "
-        "router's loss, the logged metrics, and the steps of the critic and of the SFT, DPO and reward "
-        "trainers.",
+        "router's loss, GPTLMLoss, gating by binary KL, the logged metrics, and the steps of the critic and "
+        "of the SFT, DPO and reward trainers.",
     ],
 )
 for module, target in {

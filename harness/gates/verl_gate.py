@@ -24,7 +24,8 @@ gate = Gate(
         "default loss_agg_mode, and ppo_loss and value_loss have a loss_scale_factor.",
         "Leaves out: models, engines, rollouts, dynamic micro-batches, distillation, KL in the reward, the "
         "metrics of the trainer and of ppo_loss and value_loss, the rewards and counts that a rejected token "
-        "leaves behind, and the order of rows in clip_cov, which picks tokens at random.",
+        "leaves behind, the v1 trainer's sharing of advantages among a session's trajectories, ranks in "
+        "clip_cov and kl_cov, and the order of rows in clip_cov, which picks tokens at random.",
     ],
 )
 
@@ -65,20 +66,41 @@ gate.masked(
     dict.fromkeys(CRITIC, PerToken()), output=LOSS_AND_METRICS, grad="vpreds", also=MULTI_TURN_AND_SPLIT
 )(verl_losses.compute_value_loss)
 
-for mode, loss in core_algos.POLICY_LOSS_REGISTRY.items():
+POLICY_LOSSES = core_algos.POLICY_LOSS_REGISTRY
+POLICY = {
+    "log_prob": LOGPROBS,
+    "old_log_prob": LOGPROBS,
+    "advantages": PerToken(),
+    "rollout_is_weights": PerToken(0, 2),
+}
+for mode, loss in POLICY_LOSSES.items():
     gate.masked(
-        {
-            "log_prob": LOGPROBS,
-            "old_log_prob": LOGPROBS,
-            "advantages": PerToken(),
-            "rollout_is_weights": PerToken(0, 2),
-        },
+        POLICY,
         output=LOSS_AND_METRICS,
         grad="log_prob",
         also=[*MULTI_TURN_AND_SPLIT, "idle-part-inert"],  # A micro-batch may hold only padding rows.
         skip=["row-order-free"] if mode == "clip_cov" else [],
         name=name_of(mode, loss),
-    )(partial(verl_losses.policy_loss, loss))
+    )(partial(verl_losses.policy_loss, loss, verl_losses.ACTOR))
+if bypass_mode := POLICY_LOSSES.get("bypass_mode"):  # The target above has its metrics.
+    gate.masked(
+        POLICY,
+        output={"loss": "scalar"},
+        grad="log_prob",
+        also=MULTI_TURN_AND_SPLIT,
+        name="compute_policy_loss_bypass_mode.reinforce",
+    )(partial(verl_losses.policy_loss, bypass_mode, verl_losses.REINFORCING_ACTOR))
+# Ranks are slow to start, so the losses share a target. The two that pick tokens do so on each rank.
+ON_RANKS = {mode: loss for mode, loss in POLICY_LOSSES.items() if mode not in ("clip_cov", "kl_cov")}
+gate.masked(
+    POLICY,
+    output="scalar",
+    grad="log_prob",
+    skip=["values-inert", "padding-inert", "idle-row-inert", "no-gradient"],  # The targets above have those.
+    ranks="mean",
+    even_parts=True,
+    name="policy_losses.ranks",
+)(partial(verl_losses.policy_losses, ON_RANKS))
 
 # Advantages. The trainer zeroes rewards under the mask, and gives the padding rows a group of their own.
 ESTIMATOR_INPUTS = {

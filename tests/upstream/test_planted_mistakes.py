@@ -16,6 +16,7 @@ VERSIONS = {
     "verl": "0.9.1",
 }
 SCALED, NOT_SCALED = "loss_is_scaled_for_ga = True", "loss_is_scaled_for_ga = False"
+CORE_ALGOS = "verl/trainer/ppo/core_algos.py"
 MISTAKES = {
     "_compute_loss.dapo split-adds-up": ("trl/trainer/grpo_trainer.py", SCALED, NOT_SCALED),
     "dpo.sigmoid split-adds-up": ("trl/trainer/dpo_trainer.py", NOT_SCALED, SCALED),
@@ -44,6 +45,21 @@ MISTAKES = {
         "liger_kernel/chunked_loss/kto_loss.py",
         "full_target.shape[0]",
         "len(losses)",
+    ),
+    "advantages.rloo row-alone": (
+        "openrlhf/trainer/ppo_utils/experience_maker.py",
+        "rewards[indices] = raw_rewards",
+        "rewards = raw_rewards[indices]",
+    ),
+    "policy_losses.ranks ranks-agree": (
+        CORE_ALGOS,
+        "**config.global_batch_info",
+        '**config.global_batch_info | {"dp_size": 1}',
+    ),
+    "compute_policy_loss_bypass_mode.reinforce split-adds-up": (
+        CORE_ALGOS,
+        "\n        **config.global_batch_info,\n",
+        "\n",
     ),
     "si_snr_loss.exact padding-inert": (
         "speechbrain/nnet/loss/si_snr_loss.py",

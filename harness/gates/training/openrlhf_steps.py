@@ -102,7 +102,10 @@ def advantages(
     group_size: int,
     micro_batch_size: int,
 ) -> dict[str, Tensor]:
-    """The batch is cut into experiences, last rows first, as the balancing of lengths may reorder them."""
+    """The batch is cut into experiences in another order, as the balancing of lengths may do.
+
+    The order is rotated, since a reversal keeps groups together and is its own inverse.
+    """
     maker = object.__new__(part(f"{MAKER}:RemoteExperienceMaker"))
     advantage = Settings({"gamma": 1.0, "lambd": 1.0, "no_std_norm": False} | settings)
     args = SimpleNamespace(
@@ -115,11 +118,11 @@ def advantages(
     batch = {"rewards": rewards, "kl": kl, "values": values, "action_mask": mask}
     experiences = [
         part(_EXPERIENCE)(index=rows.tolist(), **{name: each[rows] for name, each in batch.items()})
-        for rows in torch.arange(len(mask)).flip(0).split(micro_batch_size)
+        for rows in torch.arange(len(mask)).roll(1).split(micro_batch_size)
     ]
     maker.compute_advantages_and_returns(experiences)
     return {
-        name: torch.cat([getattr(each, name) for each in experiences]).flip(0)
+        name: torch.cat([getattr(each, name) for each in experiences]).roll(-1, dims=0)
         for name in ("advantages", "returns")
     }
 

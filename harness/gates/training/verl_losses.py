@@ -7,7 +7,15 @@ from torch import Tensor
 
 from bystander.properties import Total
 
-from .shared import Settings, call, parameters, rows_with_padding, unsupported_if, world_size
+from .shared import (
+    Settings,
+    accumulation_steps,
+    call,
+    parameters,
+    rows_with_padding,
+    unsupported_if,
+    world_size,
+)
 from .verl_loading import core_algos, torch_functional
 
 # Newer trainers give each loss the whole batch's counts. Older ones scale it by the micro-batch's share.
@@ -17,6 +25,8 @@ _CLIP_COV = {"clip_cov_ratio": 0.0002, "clip_cov_lb": 1.0, "clip_cov_ub": 5.0}
 _POLICY_LOSS = Settings(_CLIP_COV, kl_cov_ratio=0.0002, ppo_kl_coef=0.1, dro_beta=0.1, rollout_correction={})
 _CLIPS = {"clip_ratio": 0.2, "clip_ratio_low": 0.2, "clip_ratio_high": 0.28}
 ACTOR = Settings(_CLIPS, tau_pos=1.0, tau_neg=1.05, policy_loss=_POLICY_LOSS)
+_REINFORCE = {"loss_type": "reinforce", "rollout_is": "token"}
+REINFORCING_ACTOR = Settings(ACTOR, policy_loss=Settings(_POLICY_LOSS, rollout_correction=_REINFORCE))
 
 
 def counts(rows: int, total: Total) -> dict[str, int]:
@@ -30,7 +40,7 @@ def _loss_mask(mask: Tensor) -> Tensor:
 
 
 def _share(mask: Tensor, total: Total) -> float:
-    return 1.0 if PASSES_COUNTS else len(mask) / rows_with_padding(len(mask), total)
+    return 1.0 if PASSES_COUNTS else 1 / accumulation_steps(len(mask), total)
 
 
 def helper(name: str, values: Tensor, mask: Tensor) -> Tensor:
@@ -54,7 +64,15 @@ def compute_value_loss(mask: Tensor, total: Total, **inputs: Tensor) -> dict[str
     return {"loss": loss * _share(mask, total), "metrics": metrics}
 
 
-def policy_loss(function: Callable[..., Any], mask: Tensor, total: Total, **inputs: Tensor) -> dict[str, Any]:
-    config = Settings(ACTOR, global_batch_info=counts(len(mask), total))
+def policy_loss(
+    function: Callable[..., Any], actor: Settings, mask: Tensor, total: Total, **inputs: Tensor
+) -> dict[str, Any]:
+    config = Settings(actor, global_batch_info=counts(len(mask), total))
     loss, *metrics = call(function, response_mask=_loss_mask(mask), config=config, **inputs)
     return {"loss": loss * _share(mask, total), "metrics": metrics}
+
+
+def policy_losses(
+    functions: dict[str, Callable[..., Any]], mask: Tensor, total: Total, **inputs: Tensor
+) -> dict[str, Tensor]:
+    return {mode: policy_loss(each, ACTOR, mask, total, **inputs)["loss"] for mode, each in functions.items()}
