@@ -21,11 +21,13 @@ gate = Gate(
         "Covers: the masked helpers, agg_loss, each registered advantage estimator and policy loss, rollout "
         "correction, and sft_loss, ppo_loss and value_loss over micro-batches and ranks. Each is called as "
         "this release's trainer calls it, with the model's outputs given. A policy loss has its own "
-        "default loss_agg_mode, and ppo_loss and value_loss have a loss_scale_factor.",
+        "default loss_agg_mode, ppo_loss and value_loss have a loss_scale_factor, and clip_cov clips far "
+        "more tokens than by default.",
         "Leaves out: models, engines, rollouts, dynamic micro-batches, distillation, KL in the reward, the "
         "metrics of the trainer and of ppo_loss and value_loss, the rewards and counts that a rejected token "
-        "leaves behind, the v1 trainer's sharing of advantages among a session's trajectories, ranks in "
-        "clip_cov and kl_cov, and the order of rows in clip_cov, which picks tokens at random.",
+        "leaves behind, the v1 trainer's sharing of advantages among a session's trajectories, IcePop's "
+        "two-sided threshold, ranks in rollout correction, clip_cov and kl_cov, and the order of rows in "
+        "clip_cov, which picks tokens at random.",
     ],
 )
 

@@ -21,9 +21,10 @@ from .verl_loading import core_algos, torch_functional
 # Newer trainers give each loss the whole batch's counts. Older ones scale it by the micro-batch's share.
 PASSES_COUNTS = "batch_num_tokens" in parameters(core_algos.agg_loss)
 
-_CLIP_COV = {"clip_cov_ratio": 0.0002, "clip_cov_lb": 1.0, "clip_cov_ub": 5.0}
+# With verl's share of 0.0002, the number of tokens to clip is 1 in any batch of under 10,000.
+_CLIP_COV = {"clip_cov_ratio": 0.3, "clip_cov_lb": 0.013, "clip_cov_ub": 5.0}
 _POLICY_LOSS = Settings(_CLIP_COV, kl_cov_ratio=0.0002, ppo_kl_coef=0.1, dro_beta=0.1, rollout_correction={})
-_CLIPS = {"clip_ratio": 0.2, "clip_ratio_low": 0.2, "clip_ratio_high": 0.28}
+_CLIPS = {"clip_ratio": 0.2, "clip_ratio_low": 0.2, "clip_ratio_high": 0.28, "clip_ratio_c": 3.0}
 ACTOR = Settings(_CLIPS, tau_pos=1.0, tau_neg=1.05, policy_loss=_POLICY_LOSS)
 _REINFORCE = {"loss_type": "reinforce", "rollout_is": "token"}
 REINFORCING_ACTOR = Settings(ACTOR, policy_loss=Settings(_POLICY_LOSS, rollout_correction=_REINFORCE))
