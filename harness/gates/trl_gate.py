@@ -17,14 +17,14 @@ gate = Gate(
     "TRL",
     [
         "Covers: the losses of the GRPO, RLOO, distillation, SFT, DPO, KTO and reward trainers over "
-        "micro-batches and ranks, the metrics that one micro-batch logs, and seven tensor utilities. A "
-        "trainer is given the model's hidden states or log-probabilities. What a target does not set has "
-        "this release's default.",
+        "micro-batches and ranks, the metrics that one micro-batch logs, SFT's padding-free collator, and "
+        "seven tensor utilities. A trainer is given the model's hidden states or log-probabilities. What a "
+        "target does not set has this release's default.",
         "Leaves out: transformers' training loop, generation, rewards and advantages, AsyncGRPO, the "
         "experimental trainers, the Triton kernels, images, PEFT, the router's loss, SFT's label "
         "smoothing, DPO's other divergences, precomputed references, several teachers, an epoch's short last "
         "micro-batch in DPO, KTO and reward modelling, and splitting a batch of DPO's aot losses, which "
-        "sort it.",
+        "sort it. Nor does it check metrics over ranks, or the attention masks that a model is given.",
     ],
 )
 PRELOADS = {"GRPO": "_compute_loss.*", "RLOO": "rloo", "Distillation": "distillation.*", "Reward": "reward"}
@@ -89,6 +89,9 @@ in_steps = partial(gate.masked, SEQUENCE, output={"loss": "scalar"}, grad="hidde
 for loss_type in ("nll", "dft"):
     in_steps(also="gaps-inert", name=f"sft.{loss_type}")(partial(trl_offline.sft, loss_type))
 in_steps(layout="packed", name="sft.padding_free")(trl_offline.sft_padding_free)
+gate.masked({"ids": PerToken(0, VOCAB - 1, dtype=int)}, output="token", layout="packed", name="sft.collator")(
+    trl_offline.sft_collator
+)
 gate.masked(SEQUENCE, output={"metrics": "metric"}, also="gaps-inert", name="sft.metrics")(
     trl_offline.sft_metrics
 )

@@ -60,10 +60,11 @@ def fates(report):
         ("y = mask.shape[0] + len(mask) + torch.zeros_like(mask)", []),
         ("y = x if mask is None else x.gather(0, i)", []),
         (
-            "y = f(batch[attention_mask_key], mask_function, mask_length, mask_sum, has_mask, mask_token_id)",
+            "y = f(batch[attention_mask_key], mask_function, mask_length, has_mask, mask_token_id)",
             [],
         ),
         ("mask_length[i] = 0", []),
+        ("y = x / mask_sum > mask_threshold", []),
         ("assert mask.any()", []),
         ("hidden_states = f(hidden_states)", []),
     ],

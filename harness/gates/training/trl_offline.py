@@ -11,7 +11,7 @@ from torch import Tensor
 
 from bystander.properties import Total
 
-from .shared import IGNORED, VOCAB, accumulation_steps, head, part, stacked, unsupported_if
+from .shared import IGNORED, VOCAB, accumulation_steps, call_with_all, head, part, stacked, unsupported_if
 from .trl_loading import in_a_step, module_of, trainer, utils
 
 _HEAD_OUTPUTS = ("log_probs", "entropy", "log_sum_sq_probs", "mean_logits", "is_top1")
@@ -71,10 +71,24 @@ def sft_metrics(hidden: Tensor, ids: Tensor, mask: Tensor, loss_mask: Tensor) ->
     return sft("nll", hidden, ids, mask, loss_mask, len(ids))
 
 
+def _flattened(examples: list[dict[str, list[int]]]) -> dict[str, Any]:
+    collator = part(f"{module_of('SFT')}:DataCollatorForLanguageModeling")
+    return call_with_all(collator, 0, padding_free=True).torch_call(examples)
+
+
+def sft_collator(ids: Tensor, lengths: Tensor) -> dict[str, Tensor]:
+    """Of rows with no prompt. Each kind of boundary is read as the length of the row that a token is in."""
+    batch = _flattened([{"input_ids": row.tolist()} for row in ids.split(lengths.tolist())])
+    outputs = {name: batch[name][0] for name in ("input_ids", "labels", "position_ids")}
+    for name in batch.keys() & {"cu_seq_lens_q", "cu_seq_lens_k", "seq_idx"}:
+        sizes = batch[name][0].bincount() if name == "seq_idx" else batch[name].diff()
+        outputs[name] = sizes.repeat_interleave(sizes)
+    return outputs
+
+
 def sft_padding_free(
     hidden: Tensor, ids: Tensor, loss_mask: Tensor, lengths: Tensor, micro_batch_size: int
 ) -> dict[str, Any]:
-    collator = part(f"{module_of('SFT')}:DataCollatorForLanguageModeling")(0, padding_free=True)
     sizes, labels = lengths.tolist(), ids.masked_fill(~loss_mask, IGNORED)
     examples = [
         {"input_ids": row.tolist(), "labels": row_labels.tolist()}
@@ -82,9 +96,7 @@ def sft_padding_free(
     ]
     states = hidden.split(sizes)
     parts = [slice(start, start + micro_batch_size) for start in range(0, len(sizes), micro_batch_size)]
-    return _sft(
-        "nll", [(torch.cat(states[rows])[None], collator.torch_call(examples[rows])) for rows in parts]
-    )
+    return _sft("nll", [(torch.cat(states[rows])[None], _flattened(examples[rows])) for rows in parts])
 
 
 def dpo(
