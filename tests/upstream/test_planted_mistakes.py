@@ -66,6 +66,11 @@ MISTAKES = {
         'output["labels"][output["position_ids"] == 0] = -100',
         'output["labels"][:, 0] = -100',
     ),
+    "compute_policy_loss_clip_cov padding-inert": (
+        CORE_ALGOS,
+        "clip_cov_ratio * response_mask.sum().item()",
+        "clip_cov_ratio * response_mask.numel()",
+    ),
     "si_snr_loss.exact padding-inert": (
         "speechbrain/nnet/loss/si_snr_loss.py",
         "s_target**2",
@@ -87,8 +92,8 @@ def edited(folder, file, edits):
     return folder
 
 
-def search(target, law, seed=0):
-    return ("--target", target, "--law", f"masked.{law}", "--profile", "quick", "--seed", seed, "-n", 1)
+def search(target, law):
+    return ("--target", target, "--law", f"masked.{law}", "--profile", "quick", "--seed", 0, "-n", 1)
 
 
 @pytest.mark.parametrize("where", MISTAKES)
@@ -105,12 +110,3 @@ def test_a_trainer_may_scale_its_own_loss_if_it_says_so(report, here):
     copy = edited(here / "copy", "trl/trainer/rloo_trainer.py", edits)
     (result,) = report("check", copy, *search("rloo", "split-adds-up"), expect=0)["results"]
     assert result["status"] == "held"
-
-
-def test_clip_cov_clips_enough_tokens_for_their_count_to_matter(report, here):
-    """On other seeds the mistake may show as a draw that depends on the layout, which is an error."""
-    edits = {"clip_cov_ratio * response_mask.sum().item()": "clip_cov_ratio * response_mask.numel()"}
-    copy = edited(here / "copy", CORE_ALGOS, edits)
-    where = search("compute_policy_loss_clip_cov", "padding-inert", seed=1)
-    (result,) = report("check", copy, *where, expect=1)["results"]
-    assert result["failure"]["way"] == "value"

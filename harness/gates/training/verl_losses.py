@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from bystander.properties import Total
@@ -69,6 +70,8 @@ def policy_loss(
     function: Callable[..., Any], actor: Settings, mask: Tensor, total: Total, **inputs: Tensor
 ) -> dict[str, Any]:
     config = Settings(actor, global_batch_info=counts(len(mask), total))
+    # clip_cov draws among the active tokens only, so with one seed no padding may change what it picks.
+    torch.manual_seed(0)
     loss, *metrics = call(function, response_mask=_loss_mask(mask), config=config, **inputs)
     return {"loss": loss * _share(mask, total), "metrics": metrics}
 
