@@ -102,9 +102,10 @@ def ctc_loss(x: Tensor, y: Tensor, mask: Tensor, target_mask: Tensor) -> dict[st
     return {reduction: losses.ctc_loss(*arguments, reduction) for reduction in REDUCTIONS}
 
 
-@padded({"x": SCORES, "teacher": SCORES}, output="scalar", grad="x")
+@padded({"x": SCORES, "teacher": SCORES}, output="scalar", grad="x", also="split-adds-up")
 def ctc_loss_kd(x: Tensor, teacher: Tensor, mask: Tensor) -> Tensor:
-    return losses.ctc_loss_kd(x.log_softmax(-1), teacher, relative(mask), BLANK, "cpu")
+    """It pads the teacher's labels itself, which only other rows can show. Its mean is made a sum."""
+    return len(x) * losses.ctc_loss_kd(x.log_softmax(-1), teacher, relative(mask), BLANK, "cpu")
 
 
 def si_snr(x: Tensor, y: Tensor, lengths: Tensor) -> Tensor:

@@ -71,6 +71,11 @@ MISTAKES = {
         "clip_cov_ratio * response_mask.sum().item()",
         "clip_cov_ratio * response_mask.numel()",
     ),
+    "ctc_loss_kd split-adds-up": (
+        "speechbrain/nnet/losses.py",
+        "np.array(pred_len_list)",
+        "np.full(len(pred_len_list), max_pred_len)",
+    ),
     "si_snr_loss.exact padding-inert": (
         "speechbrain/nnet/loss/si_snr_loss.py",
         "s_target**2",

@@ -11,7 +11,7 @@ from . import neutral
 
 _MASK = re.compile(r"(^|_)masks?(_|\d|$)|^(is_)?(valid|keep|active)$|^is_pad(ding|ded)?$")
 _ABOUT_A_MASK = re.compile(
-    r"(^|_)(has|use|return|validate)_|_(key|name|id|len|length|sum|count|threshold|fn|functions?)$"
+    r"(^|_)(has|use|return|validate)_|_(key|name|id|len|length|shape|value|sum|count|threshold|fn|functions?)$"
 )
 _MARKS_PADDING = re.compile(r"(^|_)(pad|padding|ignore)_masks?$|^is_pad")
 _SPECIAL_LABEL = re.compile(r"ignore|pad(ding)?(_token)?_(id|idx|index)$|^-100$", re.IGNORECASE)
