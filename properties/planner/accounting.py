@@ -1,12 +1,13 @@
 """Laws about counting tokens and bytes."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from ...reference import Row, account
+from ...reference import Model, Row, account
 from ..expect import expect_equal
 from ..law import law
 from .cases import Inactive, Mix
-from .protocol import Placement, PlannerSubject, Refused
+from .protocol import Placement, Planner, PlannerSubject, Refused
 from .run import (
     active_split,
     calibrated,
@@ -32,6 +33,23 @@ def _expect_placed(name: str, placed: Placement, row: Row) -> None:
         expect_equal(f"packed parents of {name}", expected=parents, actual=list(placed.parents))
 
 
+def _expect_accounted(planner: Planner, model: Model, rows: Sequence[Row], of_what: str = "") -> None:
+    plan, oracle = planner.plan(rows), account(model, rows)
+    for name in ("groups", "packed_tokens", "output_bytes"):
+        expect_equal(name + of_what, expected=getattr(oracle, name), actual=getattr(plan, name))
+    if plan.active_tokens is None:
+        not_compared("active tokens")
+    else:
+        expect_equal(f"active_tokens{of_what}", expected=oracle.active_tokens, actual=plan.active_tokens)
+    if not plan.placements:
+        not_compared("placements")
+        return
+    unplaced = [index for index, row in enumerate(rows) if row.active and index not in plan.placements]
+    expect_equal(f"active requests without a placement{of_what}", expected=[], actual=unplaced)
+    for index, placed in plan.placements.items():
+        _expect_placed(f"request {index}{of_what}", placed, rows[index])
+
+
 @law(
     "planner.accounting-matches-oracle",
     "Active tokens, packed tokens, output bytes and groups equal the oracle's, "
@@ -40,21 +58,11 @@ def _expect_placed(name: str, placed: Placement, row: Row) -> None:
     mixes,
 )
 def accounting_matches_oracle(subject: PlannerSubject, mix: Mix) -> None:
-    rows = mix.with_idle(mix.rows, Inactive.LONG)
-    plan, oracle = new_planner(subject, mix.setup).plan(rows), account(mix.setup.model, rows)
-    for name in ("groups", "packed_tokens", "output_bytes"):
-        expect_equal(name, expected=getattr(oracle, name), actual=getattr(plan, name))
-    if plan.active_tokens is None:
-        not_compared("active tokens")
-    else:
-        expect_equal("active_tokens", expected=oracle.active_tokens, actual=plan.active_tokens)
-    if not plan.placements:
-        not_compared("placements")
-        return
-    unplaced = [index for index, row in enumerate(rows) if row.active and index not in plan.placements]
-    expect_equal("active requests without a placement", expected=[], actual=unplaced)
-    for index, placed in plan.placements.items():
-        _expect_placed(f"request {index}", placed, rows[index])
+    planner, rows = new_planner(subject, mix.setup), mix.with_idle(mix.rows, Inactive.LONG)
+    _expect_accounted(planner, mix.setup.model, rows)
+    # A planner that remembers layouts must tell rows apart by their tokens, and not only by their lengths.
+    alike = [replace(row, tokens=(0,) * len(row.tokens)) for row in rows]
+    _expect_accounted(planner, mix.setup.model, alike, " in a second plan, in which every token is 0")
 
 
 @law(

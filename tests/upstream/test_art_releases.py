@@ -167,3 +167,12 @@ def test_a_fork_that_renames_the_two_public_calls_is_still_checked(report, here)
         ("held", None),
         ("broken", "violation"),
     ]
+
+
+@pytest.mark.findings
+def test_a_layout_that_is_remembered_by_its_lengths_alone_is_caught(report, here):
+    shutil.copytree(fetch_release("openpipe-art", "0.5.23") / "art", here / "fork/art")
+    file = here / "fork/art/trainer_rank/_micro_batch_planner.py"
+    file.write_text(file.read_text().replace("hasher.update(row.numpy())", "pass"))
+    (result,) = report("check", "fork", "--law", "*accounting*", expect=1)["results"]
+    assert "in a second plan" in result["failure"]["what"]
