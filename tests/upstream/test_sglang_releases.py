@@ -122,6 +122,15 @@ COPIES = {
         ),
         Edit("lora.used", ALONE, SLOTS, "buffer_view.zero_()", "pass"),
     ],
+    "base model": [
+        Edit(
+            "lora.used",
+            ALONE,
+            SLOTS,
+            "if uid is None:\n            self._clear_buffer_slot_for_base(buffer_id)",
+            "if uid is None:",
+        )
+    ],
     "frees": [
         Edit(
             "tables.tokens",

@@ -171,8 +171,11 @@ class Adapters:
         return [views.get(member) for member in members]
 
     def _added(self, uid: str | None) -> dict[str, float]:
-        """The kernels read a slot only as far as its adapter's rank, which is 0 for the base model."""
-        slot, rank = self._pool.get_buffer_id(uid), self._adapters[uid].config.r if uid else 0
+        """The kernels read a slot only as far as its adapter's rank.
+
+        The base model's slot is read whole, since SGLang clears it for a captured graph that may do so.
+        """
+        slot, rank = self._pool.get_buffer_id(uid), self._adapters[uid].config.r if uid else _MAX_RANK
         added = {}
         for name in _PROJECTIONS:
             a = self._pool.A_buffer[name][0].view(ADAPTER_SLOTS, _MAX_RANK, _SIZE)[slot, :rank]
