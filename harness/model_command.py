@@ -12,7 +12,7 @@ from .core.commands.planning import Selection
 from .core.errors import CannotRun
 from .core.files import write_text
 from .core.options import ProfileName, settings_from, wanted_from
-from .core.reports.grid import FinishedRows, show_grid, unchecked_models
+from .families.models.grid import FinishedRows, show_grid, unchecked_models
 from .gates.models.gate_file import gate_for
 
 # A checkpoint's case costs as much as twenty of a tiny model's.

@@ -12,11 +12,11 @@ from ....properties import PerRow, PerToken
 from ...core.errors import CannotRun, Unsupported
 from . import batched, cached
 from .model import FIRST_ID, KINDS, LAST_ID, Built, refusing_aloud
+from .names import LEAKS_BY_POSITIONS, WAYS
 
 if TYPE_CHECKING:
     from ..gate import Gate
 
-WAYS = ("right", "left", "packed", "cached", "generate")
 DEFAULT_MAX_TOKENS = 34
 _RTOL = 1e-4
 _IDS = PerToken(FIRST_ID, LAST_ID, dtype=int, pad=0)
@@ -24,7 +24,6 @@ _SOURCE_TOKENS = 6
 _NOT_FOR_A_MODEL = ("values-inert", "idle-row-inert", "row-order-free")
 # What these would show, the other laws of a cache and the other ways show too.
 _NOT_FOR_A_CACHE = ("row-alone", "future-inert", "fresh-start")
-_BY_POSITIONS = "packed rows leak if only position_ids are given, as many trainers give them"
 
 
 class _Ways:
@@ -71,7 +70,9 @@ class _Ways:
         self.masked("packed", batched.packed, layout="packed")
         skip = (*_NOT_FOR_A_MODEL, "row-alone")
         self.masked("positions", batched.packed_by_positions, layout="packed", also=(), skip=skip)
-        self._gate.known("masked.neighbours-inert", _BY_POSITIONS, target=f"{escape(self._name)}.positions")
+        self._gate.known(
+            "masked.neighbours-inert", LEAKS_BY_POSITIONS, target=f"{escape(self._name)}.positions"
+        )
 
     def cached(self, function: Callable[..., Any], **others: PerRow) -> None:
         changes = {

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from ..commands.check import Report
-from ..engine.records import Job, Result
-from . import wording
-from .console import say, table
+from ...core.commands.check import Report
+from ...core.engine.records import Job, Result
+from ...core.reports import wording
+from ...core.reports.console import say, table
+from .names import LEAKS_BY_POSITIONS, WAYS
 
-WAYS = ("right", "left", "packed", "cached", "generate")
 # The gravest status of a way's laws stands for the way.
 _ORDER = (
     "error",
@@ -20,7 +20,6 @@ _ORDER = (
     "unstable",
     "held",
 )
-_BY_POSITIONS = "packed rows leak if only position_ids are given, as many trainers give them"
 
 
 def _split(target: str) -> tuple[str, str]:
@@ -45,11 +44,12 @@ def _remarks(results: Sequence[Result]) -> list[str]:
         for result in by_way[way]:
             if result.status == "unsupported":
                 is_whole = cell(by_way[way]) == "unsupported"
-                ways_by_reason.setdefault(result.note or "", {})[
-                    way if is_whole else f"{way} ({result.law})"
-                ] = None
+                label = way if is_whole else f"{way} ({result.law})"
+                ways_by_reason.setdefault(result.note or "", {})[label] = None
     remarks = [f"{', '.join(ways)}: {reason}" for reason, ways in ways_by_reason.items()]
-    return remarks + [_BY_POSITIONS] * any(each.status == "broken" for each in by_way["positions"])
+    if any(each.status == "broken" for each in by_way["positions"]):
+        remarks.append(LEAKS_BY_POSITIONS)
+    return remarks
 
 
 class FinishedRows:
@@ -60,7 +60,8 @@ class FinishedRows:
 
     def __call__(self, jobs: Sequence[Job], result: Result) -> str | None:
         model, wanted = _split(result.target)[0], Counter(_split(job.declared.target)[0] for job in jobs)
-        (own := self._results.setdefault(model, [])).append(result)
+        own = self._results.setdefault(model, [])
+        own.append(result)
         if len(own) != wanted[model] or len(wanted) == 1:
             return None
         cells = (f"{way} {cell(results)}" for way, results in _by_way(own).items() if way in WAYS and results)
@@ -75,7 +76,7 @@ def _by_model(report: Report) -> dict[str, list[Result]]:
 
 
 def unchecked_models(report: Report) -> list[str]:
-    """Another model's laws must not pass for them."""
+    """A line for each model on which no law ran, so that the laws of the others do not pass for its own."""
     by_model = _by_model(report)
     unchecked = [model for model, own in by_model.items() if cell(own) == "unsupported"]
     return [f"no law ran on {model}" for model in unchecked if len(unchecked) < len(by_model)]
