@@ -122,6 +122,4 @@ class Declarations:
         if not isinstance(output, str | None):
             raise CannotRun(f'output= takes a glob of outputs\' names, such as "*debug*", not {output!r}')
         text = None if case is None else encode(case)
-        self.known_entries.append(
-            Known(law, reason, backend, target=target, from_gate=True, case=text, output=output)
-        )
+        self.known_entries.append(Known(law, reason, backend, target=target, case=text, output=output))

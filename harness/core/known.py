@@ -28,8 +28,6 @@ class Known:
     backend: str | None = None
     subject: str = "*"
     target: str = "*"
-    from_gate: bool = False
-    """A gate serves many releases, so its entries do not go stale."""
     case: str | None = None
     output: str | None = None
     """Without one, the entry is for the whole law."""

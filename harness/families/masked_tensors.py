@@ -132,7 +132,7 @@ class TensorFunction:
         seed_generators(seed)
         watch = watching([value for value in offered.values() if isinstance(value, torch.Tensor)])
         with self._calls.to_the_target(), watch:
-            found, lists, left_out = self._run(batch, arguments | offered, seed)
+            found, lists, left_out = self._run(batch, arguments | offered)
         if self.declaration.ranks and not torch.distributed.is_initialized():
             raise Misdeclared(
                 "destroyed its process group, which serves every call. Leave that out of the gate"
@@ -146,7 +146,7 @@ class TensorFunction:
         gradients = {name: value_of(each.grad) for name, each in sources.items() if each.grad is not None}
         return Answer(outputs, gradients, lists, left_out)
 
-    def _run(self, batch: Batch, arguments: dict[str, Any], seed: int) -> Leaves:
+    def _run(self, batch: Batch, arguments: dict[str, Any]) -> Leaves:
         kind_of, lists = self.declaration.kind_of, dict[str, int]()
 
         def is_whole(name: str, tree: Any) -> bool:

@@ -108,7 +108,7 @@ class StreamFunction(TensorFunction):
             n: each[:, start : start + size] if declared[n].per_token else each for n, each in inputs.items()
         }
 
-    def _run(self, batch: Batch, arguments: dict[str, Any], seed: int) -> Leaves:
+    def _run(self, batch: Batch, arguments: dict[str, Any]) -> Leaves:
         mask, script = arguments.pop("mask"), batch.script
         stream, (rows, width) = _Stream(self._function, mask, self._device), mask.shape
         sizes = script.sizes(width) if isinstance(script, Script) else [width]

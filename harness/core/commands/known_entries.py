@@ -75,7 +75,10 @@ def _held(entry: Known, result: Result) -> bool:
 def stale_entries(
     entries: Sequence[Known], planned: Sequence[Result], subjects: Sequence[Examined]
 ) -> list[str]:
-    """Each entry whose law held wherever it ran. One that also covers what was not run may be right."""
+    """Each entry whose law held wherever it ran. One that also covers what was not run may be right.
+
+    Pass only the entries of a known list. A gate serves many releases, so its own do not go stale.
+    """
     stale = []
     selected = {(result.subject, result.target, result.law, result.backend) for result in planned}
     everything = [

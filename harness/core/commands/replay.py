@@ -20,7 +20,7 @@ def replay(
             f"{saved.path}: there is no law {saved.law!r}{target} on {subject.name}. "
             "If a gate declares it, pass --gate"
         )
-    selection = Selection([escape(saved.law)], [escape(saved.target or "")] if saved.target else ())
+    selection = Selection([escape(saved.law)], [escape(saved.target)] if saved.target else ())
     settings = Settings(seed=0, hang_seconds=hang_seconds, examples=0)
     report = check([subject], selection, settings, run, base=base, corpus=[saved], cases=None)
     # Asked to show a case, replay shows it, whether or not its law is known to be broken.
