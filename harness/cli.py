@@ -84,9 +84,7 @@ def check(
     gate: options.Gates = None,
     with_deps: options.WithDeps = False,
     packages: options.With = None,
-    base: Annotated[
-        str | None, typer.Option(metavar="SUBJECT", help="Fail only on what this subject does not break too.")
-    ] = None,
+    base: options.Base = None,
     law: options.Laws = None,
     target: options.Targets = None,
     profile: options.Profile = ProfileName.ci,
@@ -234,9 +232,7 @@ def replay(
     with_deps: options.WithDeps = False,
     packages: options.With = None,
     timeout: options.Timeout = None,
-    base: Annotated[
-        str | None, typer.Option(metavar="SUBJECT", help="Fail only on what this subject does not break too.")
-    ] = None,
+    base: options.Base = None,
 ) -> None:
     """Run one saved case."""
     saved = read_case(case)

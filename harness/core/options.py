@@ -30,6 +30,9 @@ With = Annotated[
     list[str] | None,
     typer.Option("--with", metavar="PACKAGE", help="Give each subject this too. Repeatable."),
 ]
+Base = Annotated[
+    str | None, typer.Option(metavar="SUBJECT", help="Fail only on what this subject does not break too.")
+]
 Laws = Annotated[list[str] | None, typer.Option("--law", metavar="GLOB", help="Only these laws. Repeatable.")]
 Targets = Annotated[
     list[str] | None, typer.Option("--target", metavar="GLOB", help="Only these targets. Repeatable.")

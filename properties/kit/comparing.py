@@ -32,6 +32,9 @@ class Tolerance(NamedTuple):
     """Nothing is allowed, but 0.0 still equals -0.0, and NaN equals NaN."""
 
 
+EXACTLY = Tolerance(0.0, exact=True)
+
+
 class Unlike(NamedTuple):
     """Two values that have no elements to compare: their shapes differ, or they are not numbers."""
 

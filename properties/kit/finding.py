@@ -83,6 +83,20 @@ class Finding:
         return self.leak <= _TENFOLD * old.leak
 
 
+def nan_refusal(output: str, share: float, advice: str) -> Finding:
+    """The refusal for an output of which `share` is no number. `advice` says how to avoid that."""
+    return Finding(
+        Way.NAN,
+        f"the {output}",
+        "a number",
+        "NaN or infinite",
+        output,
+        leak=share,
+        refusal=True,
+        detail=(advice,),
+    )
+
+
 class Broken(Exception):
     """A law is broken, in one output or in several."""
 

@@ -43,6 +43,12 @@ class Declaration:
     def packed(self) -> bool:
         return self.layout == "packed"
 
+    @property
+    def may_get_float64(self) -> bool:
+        """Whether it has `float` inputs, none in half precision, and no kernels."""
+        dtypes = {each.dtype for each in self.inputs.values()}
+        return dtypes - {int} == {float} and not self.kernels
+
     @cached_property
     def outputs(self) -> OutputKinds:
         return OutputKinds(self.output)

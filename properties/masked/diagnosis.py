@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from hypothesis.errors import UnsatisfiedAssumption
 
-from ..kit.comparing import Tolerance, difference, repeats
+from ..kit.comparing import EXACTLY, difference, repeats
 from ..kit.finding import Misdeclared, Raised
 from ..kit.outputs import as_array
 from ..trace import trace
@@ -157,7 +157,7 @@ class Unsteady(NamedTuple):
 
 
 def unsteady_outputs(trial: Trial, first: Run) -> Unsteady:
-    again, exactly = trial.run_again(first.arrangement), Tolerance(0.0, exact=True)
+    again = trial.run_again(first.arrangement)
     outputs = again.outputs if again else {}
     names = dict.fromkeys([*first.outputs, *outputs])
     changing = [n for n in names if not repeats(first.outputs.get(n), outputs.get(n), trial.declaration.rtol)]
@@ -166,7 +166,7 @@ def unsteady_outputs(trial: Trial, first: Run) -> Unsteady:
             f"gave different results for the same batch, as its {changing[0]}, so no two batches can be "
             "compared. Build its state afresh in each call, and seed any generator of its own"
         )
-    differing = {name for name in names if difference(first.outputs.get(name), outputs.get(name), exactly)}
+    differing = {name for name in names if difference(first.outputs.get(name), outputs.get(name), EXACTLY)}
     return Unsteady(differing - set(changing), set(changing))
 
 
@@ -175,7 +175,7 @@ def moves_now_and_then(trial: Trial, runs: Sequence[Run], output: str) -> bool:
     for done in list(runs) * _REPEATS_FOR_A_TINY_GAP:
         again = trial.run_again(done.arrangement)
         pair = (done.outputs.get(output), again and again.outputs.get(output))
-        if difference(*pair, Tolerance(0.0, exact=True)):
+        if difference(*pair, EXACTLY):
             return repeats(*pair, trial.declaration.rtol)
     return False
 

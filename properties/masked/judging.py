@@ -47,15 +47,10 @@ def trial_in_a_precision_that_it_takes(
 ) -> Trial:
     """float32, unless the function takes only float64, as a layer with such weights does."""
     usual = Trial(subject, rows, "float32")
-    if not _may_get_float64(subject) or _takes_its_precision(usual, sides):
+    if not subject.declaration.may_get_float64 or _takes_its_precision(usual, sides):
         return usual
     precise = Trial(subject, rows, "float64")
     return precise if _takes_its_precision(precise, sides) else usual
-
-
-def _may_get_float64(subject: MaskedSubject) -> bool:
-    dtypes = {each.dtype for each in subject.declaration.inputs.values()}
-    return dtypes - {int} == {float} and not subject.declaration.kernels
 
 
 def _takes_its_precision(trial: Trial, sides: Sequence[Arrangement]) -> bool:
@@ -221,7 +216,8 @@ def _judge(
     trace.mark("a row of over 16 tokens", max(rows.lengths) > 16)
     trace.mark("over 8 rows", len(rows.lengths) > 8)
     trial, findings = Trial(subject, rows, "float64"), None
-    if not exact and _may_get_float64(subject) and not any(trial.run(side).raised for side in sides):
+    tries_float64 = not exact and subject.declaration.may_get_float64
+    if tries_float64 and not any(trial.run(side).raised for side in sides):
         findings = _findings(trial, sides, pairing, exact)
     # Code that was written for float32 may fail in float64 on a path that only one batch takes.
     gets_both = not findings and (max(rows.lengths) > _LONG_TOKENS or len(rows.lengths) == _ROWS_FOR_BOTH)

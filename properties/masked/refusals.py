@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 
 from ..kit.comparing import share_without_a_number
-from ..kit.finding import Finding, Way
+from ..kit.finding import Finding, nan_refusal
 from ..trace import trace
 from . import display
 from .protocol import Batch
@@ -110,15 +110,5 @@ def judge_nan(trial: Trial, runs: Sequence[Run], output: str) -> list[Finding]:
         if _padding_is_the_cause(trial, done, lambda other: other.has_nan(output)):
             return [display.nan_from_padding(trial, done, output)]
     share = share_without_a_number(runs[0].outputs[output].values)
-    refusal = Finding(
-        Way.NAN,
-        f"the {output}",
-        "a number",
-        "NaN or infinite",
-        output,
-        leak=share,
-        refusal=True,
-        detail=(_HOW_TO_AVOID_NAN,),
-    )
-    trace.refusals.append(refusal)
+    trace.refusals.append(nan_refusal(output, share, _HOW_TO_AVOID_NAN))
     return []

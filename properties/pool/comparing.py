@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..kit.comparing import (
+    EXACTLY,
     Gap,
     Tolerance,
     Unlike,
@@ -15,7 +16,7 @@ from ..kit.comparing import (
     magnitudes,
     share_without_a_number,
 )
-from ..kit.finding import Finding, Way
+from ..kit.finding import Finding, Way, nan_refusal
 from ..kit.outputs import Array, Outputs, as_array, show, unit_of
 from ..trace import trace
 from .playing import Part, Play
@@ -110,7 +111,7 @@ def without_unseen_rounding(
     for place, gap in gaps.items():
         one, other = (as_array(value) for value in differences[place][:2])
         assert one is not None and other is not None
-        beside = float(np.median(Gap(one, other, Tolerance(0.0, exact=True)).differing))
+        beside = float(np.median(Gap(one, other, EXACTLY).differing))
         unit = unit_of("float32" if _fits_float32(one) and _fits_float32(other) else "float64")
         usual = max(beside, usual_sizes.get(place.output, 0.0))
         # A count that returns to zero has only the rounding of what it once held.
@@ -172,19 +173,6 @@ def findings_of(differences: Differences, what: str, labels: tuple[str, str]) ->
 
 def nan_refusals(views: Mapping[Any, Outputs]) -> list[Finding]:
     """For each output that holds a NaN, with the share of its elements that are."""
-    advice = ("Leave that output out of the view, or draw options for which it is a number",)
+    advice = "Leave that output out of the view, or draw options for which it is a number"
     shares = {name: share_without_a_number(own) for name, own in _floats_by_output(views.values()).items()}
-    return [
-        Finding(
-            Way.NAN,
-            f"the {name}",
-            "a number",
-            "NaN or infinite",
-            name,
-            leak=share,
-            refusal=True,
-            detail=advice,
-        )
-        for name, share in shares.items()
-        if share
-    ]
+    return [nan_refusal(name, share, advice) for name, share in shares.items() if share]

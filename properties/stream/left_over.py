@@ -20,9 +20,7 @@ _ADVICE = "State outlives a stream. Build it again, at the new stream's size, wh
 
 def _precisions(subject: MaskedSubject) -> list[Precision]:
     """In the order in which a law tries them, since the first may leave a buffer of its dtype."""
-    declaration = subject.declaration
-    has_floats = {each.dtype for each in declaration.inputs.values()} - {int} == {float}
-    return ["float64", "float32"] if has_floats and not declaration.kernels else ["float32"]
+    return ["float64", "float32"] if subject.declaration.may_get_float64 else ["float32"]
 
 
 def failure(

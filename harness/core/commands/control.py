@@ -17,6 +17,7 @@ from .known_entries import mark_known, review, stale_entries, unmute_if_worse
 from .planning import Examined, Selection, examine, plan_jobs, unloaded
 
 Verdict = Literal["fixed", "still broken", "regressed", "known", "held", "unsupported", "no proof", "error"]
+_NOT_DECLARED = "the gate does not declare it for this subject"
 
 
 @dataclass
@@ -80,7 +81,7 @@ def _search_both(
     found = iter(run([_on_old(job, old) for job in jobs if job.base], keep))
     olds = []
     for job in jobs:
-        missing = absent or Result(job, "unsupported", note="the gate does not declare it for this subject")
+        missing = absent or Result(job, "unsupported", note=_NOT_DECLARED)
         olds.append(next(found) if job.base else replace(missing, job=_on_old(job, old)))
     with_old_cases = [
         replace(job, saved=(*_cases(before), *job.saved)) for job, before in zip(jobs, olds, strict=True)
@@ -120,13 +121,11 @@ def _dropped(found: Control, selection: Selection, run: RunJobs) -> list[Compari
     if found.old.subject.kind != found.new.subject.kind:
         return []
     jobs = plan_jobs(found.old, selection, found.settings.as_a_probe(), base=found.new)
-    note = "the gate does not declare it for this subject"
-    return [
-        Comparison(
-            old, Result(replace(old.job, side=Side(found.new.subject, old.backend)), "unsupported", note=note)
-        )
-        for old in run([job for job in jobs if job.base is None])
-    ]
+    pairs = []
+    for old in run([job for job in jobs if job.base is None]):
+        on_new = replace(old.job, side=Side(found.new.subject, old.backend))
+        pairs.append(Comparison(old, Result(on_new, "unsupported", note=_NOT_DECLARED)))
+    return pairs
 
 
 def _shown(pairs: Sequence[Comparison]) -> list[Comparison]:

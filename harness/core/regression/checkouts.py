@@ -29,10 +29,7 @@ def ignored_entries(checkout: Path) -> list[Path]:
     """The files and whole folders that git ignores, those in submodules too."""
     if git.head_of(checkout) is None:
         return []
-    listing = git.git(
-        checkout, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"
-    )
-    entries = [Path(name) for name in listing.split("\0") if name]
+    entries = [Path(name) for name in git.ignored(checkout)]
     for path in submodules(checkout):
         if (checkout / path / ".git").exists():
             entries += [path / entry for entry in ignored_entries(checkout / path)]

@@ -91,7 +91,8 @@ def export(folder: Path, commit: str, scratch: Path) -> Path:
     return tree
 
 
-def _ignored(checkout: Path) -> list[str]:
+def ignored(checkout: Path) -> list[str]:
+    """The files and whole folders that git ignores, without those in submodules."""
     names = git(checkout, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
     return list(filter(None, names.split("\0")))
 
@@ -101,7 +102,7 @@ def supply_generated_modules(checkout: Path, tree: Path) -> None:
 
     One such as `_version.py` is copied. Any other is linked, so that its use is seen: it is today's code.
     """
-    for name in _ignored(checkout):
+    for name in ignored(checkout):
         module = tree / name
         if module.suffix == ".py" and module.with_name("__init__.py").is_file() and not module.exists():
             (shutil.copyfile if "version" in module.name else os.symlink)(checkout / name, module)
@@ -109,7 +110,7 @@ def supply_generated_modules(checkout: Path, tree: Path) -> None:
 
 def link_ignored_data(checkout: Path, tree: Path) -> None:
     """Git-ignored data, such as a model's weights, belongs to no revision, so all of them share it."""
-    for name in _ignored(checkout):
+    for name in ignored(checkout):
         link = tree / name
         if is_code(link.name) or link.name == "__pycache__" or os.path.lexists(link):
             continue

@@ -5,14 +5,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from .....properties.kit.comparing import Gap, Tolerance, difference, leak_of
+from .....properties.kit.comparing import EXACTLY, Gap, difference, leak_of
 from .....properties.kit.finding import Finding, Way
 from .....properties.kit.outputs import outputs_of, show, value_of
 from .....properties.trace import trace
 from ...loading.asserts import Assertion
 
 _MAX_VALUE_LENGTH = 300
-_EXACTLY = Tolerance(0.0, exact=True)
 
 
 def text_of(value: object) -> str:
@@ -43,7 +42,7 @@ def _is_a_tree(value: object) -> bool:
 
 def _weighed(finding: Finding, expected: Any, actual: Any) -> Finding | None:
     """With the way in which the two differ, and by how much. None if they do not."""
-    found = difference(expected, actual, _EXACTLY)
+    found = difference(expected, actual, EXACTLY)
     leak = leak_of([found]) if isinstance(found, Gap) else 0.0
     return dataclasses.replace(finding, way=found.way, leak=leak) if found else None
 
