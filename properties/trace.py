@@ -52,7 +52,7 @@ class Trace:
         """The case that really ran, if the check changed it. That is then the one to save and to compare."""
         self.left_out: dict[str, str] = {}
         """Kinds of step that the check went on without, each with the law that it breaks."""
-        self.hollow: str | None = None
+        self.checked_nothing: str | None = None
         """Why the case checked nothing, if it did not. A law with only such cases has not held."""
         self.declined: str | None = None
         """Why the case was discarded, if that keeps its law from holding. Another case may still break it."""
@@ -80,7 +80,7 @@ class Trace:
 
     def not_compared(self, reason: str) -> None:
         """The subject answered, but with nothing that the law could compare."""
-        self.hollow = reason
+        self.checked_nothing = reason
         self.mark(f"not compared: {reason}")
 
     def mark(self, state: str, reached: bool = True) -> None:

@@ -97,7 +97,7 @@ def target(
             call(device, case)
         evidence.found |= bool(asserts.log.held)  # A thread that was already running is not traced.
         if not evidence.found:
-            trace.hollow = _NO_CHECK
+            trace.checked_nothing = _NO_CHECK
 
     def values_seen(device: str, case: Arguments, peer: Peer) -> Iterator[tuple[str, str]]:
         """What the law's asserts compare, and what it returns."""

@@ -18,7 +18,7 @@ def note_rewriting(subject: ArenaSubject, history: History) -> None:
     kept = [drawn for drawn in lists if _is_kept(subject, drawn)]
     trace.rewritten = len(kept) < len(lists)
     if not any(any(drawn.phrases) for drawn in kept):
-        trace.hollow = "comparable() rewrote every list that had a phrase"
+        trace.checked_nothing = "comparable() rewrote every list that had a phrase"
 
 
 def comparable_history(subject: ArenaSubject, history: History) -> History:

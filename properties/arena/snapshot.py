@@ -30,7 +30,7 @@ def _rows_of_no_model(run: Run, step: str) -> Iterator[tuple[str, str]]:
 def snapshot(subject: ArenaSubject, history: History) -> Iterator[tuple[str, str]]:
     """Named fields, each as text that is equal exactly when the bits are."""
     if not any(any(step.phrases.phrases) for step in history.steps if isinstance(step, Add)):
-        trace.hollow = "no list had a phrase"
+        trace.checked_nothing = "no list had a phrase"
     run = Run(subject, history)
     for number, _ in enumerate(run, 1):
         step = f"step {number}"

@@ -238,19 +238,19 @@ def expect_same(
     """Sums in another order round in another way, so unless told, only batches with one mask are exact."""
     declaration, same_mask = subject.declaration, plain.is_laid_out_as(other)
     if same_mask and not other.refill and not other.redrawn:
-        trace.hollow = "the case lays its rows out in only one way"
+        trace.checked_nothing = "the case lays its rows out in only one way"
         return
     # Sound code may round a row's values by its neighbours', as a difference of running sums does.
     is_masked = not other.redrawn or other.redrawn.in_the_context
     if not is_masked and other.watched.is_everything_in(rows.lengths):
-        trace.hollow = "the case gives no token another value"
+        trace.checked_nothing = "the case gives no token another value"
         return
     exact = exact or declaration.bitwise or (same_mask and is_masked and declaration.exact)
     done = _judge(subject, rows, (plain, other), _both_sides, exact).run(plain)
     if not done.raised and not any(
         isinstance(each, Array) and each.values.size for each in done.outputs.values()
     ):
-        trace.hollow = "the result held no number"
+        trace.checked_nothing = "the result held no number"
 
 
 def expect_no_gradient_in_the_context(subject: MaskedSubject, rows: Rows, side: Arrangement) -> None:
@@ -266,6 +266,8 @@ def expect_no_gradient(subject: MaskedSubject, rows: Rows, side: Arrangement) ->
     done = _judge(subject, rows, (side,), _gradients_with_zeros, declaration.exact).run(side)
     for name in () if done.raised else declaration.grad:
         if name not in done.answers[0].gradients:
-            trace.hollow = f"no gradient reaches {name} at all. Take it out of grad=, or do not detach it"
+            trace.checked_nothing = (
+                f"no gradient reaches {name} at all. Take it out of grad=, or do not detach it"
+            )
         elif gradient_name(name) not in trace.outputs:
             trace.not_compared("an active token's gradient was NaN or infinite")

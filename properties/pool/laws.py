@@ -86,9 +86,9 @@ def _compare_with_each_alone(
         differences = comparing.without_measured_rounding(differences, play)
     trace.refusals += comparing.nan_refusals(together.views)
     if not trace.outputs:
-        trace.hollow = "every view was None. Have step() return what each member's consumer reads"
+        trace.checked_nothing = "every view was None. Have step() return what each member's consumer reads"
     elif len(alone) < 2:
-        trace.hollow = "no history with two members or more ran to its end"
+        trace.checked_nothing = "no history with two members or more ran to its end"
     findings = comparing.findings_of(differences, "the {output} of member {member}", ("alone", "together"))
     return findings + _judge_stops(together.stop, alone)
 
@@ -149,11 +149,11 @@ def vacant_slots_neutral(subject: PoolSubject, case: PoolHistory) -> None:
         )
     neutral = list({exact_text(slot): slot for slot in new}.values())
     differences, findings = Differences(), []
-    trace.hollow = "vacant() gave no slot after any step"
+    trace.checked_nothing = "vacant() gave no slot after any step"
     try:
         for number, operation, _ in player:
             for index, slot in enumerate(player.pool.vacant() if operation.kind == "step" else ()):
-                trace.hollow = None
+                trace.checked_nothing = None
                 trace.outputs |= slot.keys()
                 if slot not in neutral:
                     found = (

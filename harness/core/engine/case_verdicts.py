@@ -121,9 +121,10 @@ class DiffJudge:
         if difference := _first_difference(_fields(first), _fields(second)):
             return Outcome(case, (difference,))
         if stop := next((finding for finding in second.findings if finding.way.gives_no_answer), None):
-            return Outcome(case, discarded=True, hollow=f"both subjects gave no answer ({stop.actual})")
-        hollow = second.hollow or (None if second.fields else "it gave nothing to compare")
-        return Outcome(case, hollow=hollow, marks=second.marks, sizes=second.sizes)
+            why = f"both subjects gave no answer ({stop.actual})"
+            return Outcome(case, discarded=True, checked_nothing=why)
+        checked_nothing = second.checked_nothing or (None if second.fields else "it gave nothing to compare")
+        return Outcome(case, checked_nothing=checked_nothing, marks=second.marks, sizes=second.sizes)
 
 
 def _fields(outcome: Outcome) -> list[tuple[str, str]]:

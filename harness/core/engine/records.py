@@ -181,7 +181,7 @@ class Outcome:
     discarded: bool = False
     rewritten: bool = False
     left_out: dict[str, str] = field(default_factory=dict)
-    hollow: str | None = None
+    checked_nothing: str | None = None
     declined: str | None = None
     marks: frozenset[str] = frozenset()
     sizes: dict[str, int] = field(default_factory=dict)

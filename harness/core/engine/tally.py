@@ -14,8 +14,8 @@ def _why_unanswered(outcome: Outcome) -> str | None:
             return f"the subject raised {refusal.actual.rstrip('.')}. {refusal.detail[0]}"
         if refusal.leak == 1:
             return f"{refusal.what} was all NaN or infinite. {refusal.detail[0]}"
-    is_left_out = outcome.discarded or f"not compared: {outcome.hollow}" in outcome.marks
-    return outcome.hollow if is_left_out else None
+    is_left_out = outcome.discarded or f"not compared: {outcome.checked_nothing}" in outcome.marks
+    return outcome.checked_nothing if is_left_out else None
 
 
 class Tally:
@@ -23,7 +23,7 @@ class Tally:
         self._result = result
         self._tried = 0
         self._unanswered = Counter[str]()
-        self._why_hollow = "each was discarded"
+        self._why_unchecked = "each was discarded"
         self.checked_something = False
         self.declined: list[str] = []
         """For each case that the subject does not offer to take, the reason."""
@@ -34,7 +34,7 @@ class Tally:
 
     def count(self, outcome: Outcome, *, large: bool = False) -> None:
         result, why = self._result, _why_unanswered(outcome)
-        self._why_hollow = why or outcome.hollow or self._why_hollow
+        self._why_unchecked = why or outcome.checked_nothing or self._why_unchecked
         if not large and (why or not outcome.discarded):
             self._tried += 1
             self._unanswered.update(filter(None, [why]))
@@ -50,14 +50,14 @@ class Tally:
         result.answered |= outcome.outputs
         for mark in outcome.marks:
             result.reached[mark] = result.reached.get(mark, 0) + 1
-        if not why and not outcome.hollow:
+        if not why and not outcome.checked_nothing:
             self.checked_something |= not outcome.findings and not outcome.inherited
             for unit, size in outcome.sizes.items():
                 result.largest[unit] = max(size, result.largest.get(unit, 0))
 
     def require_something_checked(self) -> None:
         if not self.checked_something:
-            raise CannotRun(f"no case was left to check: {self._why_hollow}")
+            raise CannotRun(f"no case was left to check: {self._why_unchecked}")
 
     def require_most_answered(self) -> None:
         if 2 * self.unanswered > self._tried:

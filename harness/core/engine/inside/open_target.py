@@ -152,7 +152,7 @@ class OpenTarget:
             discarded=not findings and any(each.way is Way.EXCEPTION for each in trace.refusals),
             rewritten=trace.rewritten,
             left_out=trace.left_out,
-            hollow=trace.hollow,
+            checked_nothing=trace.checked_nothing,
             marks=frozenset(trace.marks | nans),
             sizes=trace.sizes,
             limit=trace.limit,
