@@ -50,12 +50,8 @@ class Check:
         unchecked_in: Callable[[Report], list[str]] = lambda report: [],
     ) -> int:
         """The exit code."""
-        entries, saved, names, base = (
-            read_known(self.known),
-            read_corpus(self.corpus),
-            self.subjects,
-            self.base,
-        )
+        entries, saved = read_known(self.known), read_corpus(self.corpus)
+        names, base = self.subjects, self.base
         prepare(self.json, self.junit, self.markdown)
         findings, was_stopped = terminal.Findings(), True
         report = Report(self.settings, [], [], not_run=["the run was stopped before its subjects had loaded"])
@@ -80,7 +76,8 @@ class Check:
             )
             report.not_run += unchecked_in(report)
             was_stopped = run.was_stopped
-        report.warnings += [warning for name in names if base for warning in warn_if_behind(base, name)]
+        if base:
+            report.warnings += [warning for name in names for warning in warn_if_behind(base, name)]
         renderers = ((self.json, check_json), (self.junit, check_junit), (self.markdown, check_markdown))
         try:
             terminal.show_check(report, findings, show_table)

@@ -74,7 +74,8 @@ class Prober:
         if broken is None and report.exit_code == 2:
             errors = [result.note for result in report.results if result.status == "error"]
             raise CannotRun(f"{self.selection.laws[0]} cannot run on {name}: {[*errors, *report.not_run][0]}")
-        self.cases += dict.fromkeys(each.case for each in broken.counterexamples) if broken else []
+        if broken:
+            self.cases += dict.fromkeys(each.case for each in broken.counterexamples)
         doubts = (f"warning: {doubt}" for doubt in report.subjects[0].doubts())
         self.on_probe(name, "; ".join(["broken" if broken else "held", *doubts]))
         return broken
@@ -99,6 +100,9 @@ def bisect(probe: Prober, names: Sequence[str], cases: Path) -> Bisection:
             untested.add(middle)
             continue
         broken = result or broken
-        low, high = (middle, high) if bool(result) == bool(at_start) else (low, middle)
+        if bool(result) == bool(at_start):
+            low = middle
+        else:
+            high = middle
     save_cases([broken], cases)
     return Bisection(names[low], names[high], bool(at_start), broken, names[low + 1 : high])

@@ -133,7 +133,7 @@ def check(
     report = Report(settings, [examine(subject) for subject in subjects], [], base)
     selection.validate([law for each in report.subjects for law in each.contents.laws])
     report.warnings = review(known, corpus, report.subjects)
-    old = base and examine_base(base, report.warnings)
+    old = examine_base(base, report.warnings) if base else None
     entries = {each.subject.name: [*known, *each.contents.known] for each in report.subjects}
 
     def keep(so_far: Result) -> None:
@@ -149,7 +149,8 @@ def check(
         each.learn(own)
         mark_known(entries[each.subject.name], own)
         report.warnings += each.doubts()
-        report.warnings += _no_longer_declared(old, each, selection) if old else []
+        if old:
+            report.warnings += _no_longer_declared(old, each, selection)
         if all(result.status == "unsupported" for result in own):
             report.not_run.append(f"no law ran on {each.subject.name}")
         elif any(result.ran for result in own):

@@ -172,10 +172,14 @@ def control(
     )
     for examined, results in ((found.old, olds), (found.new, news)):
         examined.learn(results)
-        found.not_run += examined.not_imported() if any(result.ran for result in results) else []
+        if any(result.ran for result in results):
+            found.not_run += examined.not_imported()
         save_cases(results, cases)
     found.comparisons = _shown(pairs)
     # Sides that differ prove something, whatever files they shared. Sides that agree may not.
-    differ = any(pair.verdict in ("fixed", "regressed") for pair in pairs)
-    (found.warnings if differ else found.not_run).extend([*found.old.doubts(), *found.new.doubts()])
+    doubts = [*found.old.doubts(), *found.new.doubts()]
+    if any(pair.verdict in ("fixed", "regressed") for pair in pairs):
+        found.warnings += doubts
+    else:
+        found.not_run += doubts
     return found

@@ -57,6 +57,9 @@ def diff(first: Subject, second: Subject, selection: Selection, settings: Settin
         for declared in filter(selection.includes, each.contents.snapshots)
         if declared.key not in {snapshot.key for snapshot in opposite.contents.snapshots}
     ]
-    differ = any(result.status == "broken" for result in results)
-    (warnings if differ else not_run).extend([*one.doubts(), *other.doubts()])
+    doubts = [*one.doubts(), *other.doubts()]
+    if any(result.status == "broken" for result in results):
+        warnings += doubts
+    else:
+        not_run += doubts
     return Diff(settings, one, other, rows(results), not_run, warnings)

@@ -50,8 +50,9 @@ def mark_known(entries: Sequence[Known], results: Sequence[Result]) -> None:
         own = sorted(
             (entry for entry in entries if covers(entry, result)), key=lambda entry: not entry.output
         )
-        for each in result.counterexamples if result.status == "broken" else ():
-            each.known = next((entry for entry in own if entry.covers_output(each.finding.output)), None)
+        if result.status == "broken":
+            for each in result.counterexamples:
+                each.known = next((entry for entry in own if entry.covers_output(each.finding.output)), None)
         if doubts := [
             each.finding.doubt for each in result.counterexamples if each.finding.doubt and not each.known
         ]:
@@ -63,7 +64,8 @@ def unmute_if_worse(result: Result, on_base: Result) -> None:
     for each in result.counterexamples:
         if each.known and not each.inherited and on_base.status == "broken":
             is_newly_listed = each.known.output and each.finding.output not in on_base.outputs
-            each.known = each.known if is_newly_listed else None
+            if not is_newly_listed:
+                each.known = None
 
 
 def _held(entry: Known, result: Result) -> bool:

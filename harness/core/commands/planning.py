@@ -36,7 +36,8 @@ class Examined:
         return [f"the gate imported no file of {self.subject.name}, so that was not checked"]
 
     def doubts(self) -> list[str]:
-        return [*filter(None, [self.footprint.doubt(self.subject)])]
+        doubt = self.footprint.doubt(self.subject)
+        return [doubt] if doubt else []
 
     def side_for(self, declared: Declared, backend: str) -> Side | None:
         """Where this subject runs another's law: on the backend of that name, or else on its first."""
@@ -119,9 +120,10 @@ def plan_jobs(
     for declared in filter(selection.includes, examined.contents.laws):
         for backend in selection.backends_of(declared):
             saved = [case for case in corpus if case.is_for(declared.law, declared.target)]
-            for entry in examined.contents.known if settings.examples != 0 else ():
-                if entry.case and entry.covers(name, declared.target, declared.law, backend):
-                    saved.append(SavedCase(entry.law, entry.case))
-            other = base and base.side_for(declared, backend)
+            if settings.examples != 0:
+                for entry in examined.contents.known:
+                    if entry.case and entry.covers(name, declared.target, declared.law, backend):
+                        saved.append(SavedCase(entry.law, entry.case))
+            other = base.side_for(declared, backend) if base else None
             jobs.append(Job(Side(examined.subject, backend), declared, settings, tuple(saved), other))
     return jobs

@@ -39,7 +39,9 @@ class LawJudge:
         brief = Brief(self.settled, weighs_leaks=self._job.base is not None, hasty=hasty)
 
         def check(side: TargetProcess, case: str) -> Outcome:
-            return [side.check(each, brief, limit_seconds) for each in (*before, case)][-1]
+            for earlier in before:
+                side.check(earlier, brief, limit_seconds)
+            return side.check(case, brief, limit_seconds)
 
         return self._beside_base(check(self.subject, case), check)
 
@@ -106,7 +108,9 @@ class DiffJudge:
         self, case: str, limit_seconds: float, before: tuple[str, ...] = (), *, hasty: bool = False
     ) -> Outcome:
         def snapshot(side: TargetProcess, case: str) -> Outcome:
-            return [side.snapshot(each, self._peer, limit_seconds) for each in (*before, case)][-1]
+            for earlier in before:
+                side.snapshot(earlier, self._peer, limit_seconds)
+            return side.snapshot(case, self._peer, limit_seconds)
 
         # Each side may change the case, and both must have run the same one.
         first = snapshot(self.base, case)
@@ -130,7 +134,8 @@ class DiffJudge:
 def _fields(outcome: Outcome) -> list[tuple[str, str]]:
     """An exception's message is left out, since it may hold a path or an address."""
     ending = "it is discarded" if outcome.discarded else "it ends"
-    for finding in outcome.findings[:1]:
+    if outcome.findings:
+        finding = outcome.findings[0]
         endings = {Way.HANG: "it hangs", Way.EXCEPTION: finding.exception}
         ending = endings.get(finding.way, re.sub(r" at 0x[0-9a-f]+", "", finding.actual))
     return [*outcome.fields, ("how the case ends", ending)]

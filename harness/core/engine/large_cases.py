@@ -41,7 +41,8 @@ class LargeCases:
                 yield cases[name]
                 if self.limit != limit:
                     break
-                compared |= set() if self._was_discarded else {name}
+                if not self._was_discarded:
+                    compared.add(name)
             if compared >= cases.keys():
                 return
 

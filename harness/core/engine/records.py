@@ -284,15 +284,15 @@ class Result:
 
     @property
     def failure(self) -> Finding | None:
-        return self.gravest and self.gravest.finding
+        return self.gravest.finding if self.gravest else None
 
     @property
     def counterexample(self) -> SavedCase | None:
-        return self.gravest and self.gravest.case
+        return self.gravest.case if self.gravest else None
 
     @property
     def case_path(self) -> str | None:
-        return self.gravest and self.gravest.path
+        return self.gravest.path if self.gravest else None
 
     @property
     def known(self) -> bool:

@@ -103,7 +103,7 @@ def serve(channel: Any) -> None:
             job = pickle.loads(message)
             try:
                 result = run_job(
-                    replace(job, side=here(job.side), base=job.base and here(job.base)),
+                    replace(job, side=here(job.side), base=here(job.base) if job.base else None),
                     lambda so_far: channel.send(pickle.dumps((False, so_far))),
                 )
                 if job.side.subject.kind == "gate":

@@ -126,7 +126,8 @@ class Search:
         goal = self._result.examples + self._wanted
 
         def take(round: int, case: str) -> None:
-            self._small += [case][: _SMALL_CASES_KEPT - len(self._small)]
+            if len(self._small) < _SMALL_CASES_KEPT:
+                self._small.append(case)
             self._take(self._look_at(case), round)
             has_a_verdict = self._tally.checked_something or self._inherited or self._found
             is_done = has_a_verdict and (self._result.examples >= goal or self._is_out_of_time(_DRAWN_SHARE))
@@ -180,7 +181,8 @@ class Search:
         self._settle_all(outcome, round)
 
     def _keep_inherited(self, outcome: Outcome) -> None:
-        self._inherited_hangs += any(finding.way is Way.HANG for finding in outcome.inherited)
+        if any(finding.way is Way.HANG for finding in outcome.inherited):
+            self._inherited_hangs += 1
         for finding in outcome.inherited:
             if finding.output not in self._inherited:
                 self._inherited[finding.output] = Counterexample(

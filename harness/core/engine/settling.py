@@ -58,7 +58,8 @@ class Settling:
                 outcome = self._judge.judge(case, limit_seconds, hasty=True)
             # Under the short limit a case may only be slow, and a wrong value is the clearer finding.
             fails = bool(shows(outcome)) and (hangs or not _hangs(shows(outcome)))
-            smallest = outcome if fails else smallest
+            if fails:
+                smallest = outcome
             return fails
 
         # It first draws the round again. On a big case, it may then think for minutes between candidates.

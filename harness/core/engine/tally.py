@@ -9,11 +9,12 @@ from .records import Outcome, Result
 
 def _why_unanswered(outcome: Outcome) -> str | None:
     """The cause, and how to declare it. A case that the gate discarded with `assume` has none."""
-    for refusal in () if outcome.findings else outcome.refusals:
-        if refusal.way is Way.EXCEPTION:
-            return f"the subject raised {refusal.actual.rstrip('.')}. {refusal.detail[0]}"
-        if refusal.leak == 1:
-            return f"{refusal.what} was all NaN or infinite. {refusal.detail[0]}"
+    if not outcome.findings:
+        for refusal in outcome.refusals:
+            if refusal.way is Way.EXCEPTION:
+                return f"the subject raised {refusal.actual.rstrip('.')}. {refusal.detail[0]}"
+            if refusal.leak == 1:
+                return f"{refusal.what} was all NaN or infinite. {refusal.detail[0]}"
     is_left_out = outcome.discarded or f"not compared: {outcome.checked_nothing}" in outcome.marks
     return outcome.checked_nothing if is_left_out else None
 
@@ -37,21 +38,27 @@ class Tally:
         self._why_unchecked = why or outcome.checked_nothing or self._why_unchecked
         if not large and (why or not outcome.discarded):
             self._tried += 1
-            self._unanswered.update(filter(None, [why]))
-        self.declined += filter(None, [outcome.declined])
+            if why:
+                self._unanswered[why] += 1
+        if outcome.declined:
+            self.declined.append(outcome.declined)
         result.left_out |= outcome.left_out
         result.limit = min(filter(None, [result.limit, outcome.limit]), default=None)
         if outcome.discarded:
             result.discarded += 1
             return
-        result.examples += not large
-        result.large_examples += large
-        result.rewritten += outcome.rewritten
+        if large:
+            result.large_examples += 1
+        else:
+            result.examples += 1
+        if outcome.rewritten:
+            result.rewritten += 1
         result.answered |= outcome.outputs
         for mark in outcome.marks:
             result.reached[mark] = result.reached.get(mark, 0) + 1
         if not why and not outcome.checked_nothing:
-            self.checked_something |= not outcome.findings and not outcome.inherited
+            if not outcome.findings and not outcome.inherited:
+                self.checked_something = True
             for unit, size in outcome.sizes.items():
                 result.largest[unit] = max(size, result.largest.get(unit, 0))
 

@@ -80,7 +80,8 @@ class SubjectFinder:
             return spec
         origin, is_source = spec.origin, spec.origin.endswith(".py")
         if _comes_from(self.subject.roots, name, origin):
-            spec.loader = self.loader_for(name, origin) if is_source else spec.loader
+            if is_source:
+                spec.loader = self.loader_for(name, origin)
         elif _comes_from(self.subject.foreign_roots, name, origin) or ("." in name and self._is_ours(name)):
             raise ModuleNotFoundError(f"{self.subject.name} has no module {name!r}", name=name)
         elif is_source and _comes_from(self.gate_folders, name, origin):

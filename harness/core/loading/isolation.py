@@ -64,7 +64,10 @@ class _Guard:
             return
         self._thread.is_checking = True  # Comparing two files opens them.
         try:
-            (self._start if event in _STARTS else self._read)(event, arguments)
+            if event in _STARTS:
+                self._start(event, arguments)
+            else:
+                self._read(event, arguments)
         finally:
             self._thread.is_checking = False
 
@@ -107,7 +110,10 @@ class _Guard:
         """Code, a program or what this run wrote may come from today's source."""
         is_program = ignored.is_file() and os.access(ignored, os.X_OK)
         is_data = not (is_code(ignored.name) or is_program or ignored.stat().st_mtime > self._started)
-        (self._sharing.ignored_data if is_data else self._sharing.borrowed).add(str(ignored))
+        if is_data:
+            self._sharing.ignored_data.add(str(ignored))
+        else:
+            self._sharing.borrowed.add(str(ignored))
 
     def _refuse_if_left_behind(self, missing: Path) -> None:
         """The gate may have named the file, so a subject that fails for the lack of it is not at fault."""

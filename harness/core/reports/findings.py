@@ -21,19 +21,17 @@ _MAX_SHOWN_CASES, _MAX_NAMED_OUTPUTS = 3, 12
 def fitted(lines: Iterable[str]) -> list[str]:
     found = []
     for line in (part for text in lines for part in printable(text).split("\n")):
+        if len(line) <= _MAX_WIDTH:
+            found.append(line)
+            continue
         indent = " " * (len(line) - len(line.lstrip()) + 4)
-        is_short = len(line) <= _MAX_WIDTH
-        found += (
-            [line]
-            if is_short
-            else textwrap.wrap(
-                line,
-                _MAX_WIDTH,
-                subsequent_indent=indent[:24],
-                max_lines=_MAX_LINES_OF_ONE,
-                placeholder=" ...",
-                break_on_hyphens=False,
-            )
+        found += textwrap.wrap(
+            line,
+            _MAX_WIDTH,
+            subsequent_indent=indent[:24],
+            max_lines=_MAX_LINES_OF_ONE,
+            placeholder=" ...",
+            break_on_hyphens=False,
         )
     return found
 
@@ -47,10 +45,10 @@ def _replay_lines(result: Result, found: Counterexample) -> list[str]:
     """A long command goes on in the next line, as a shell allows."""
     job, lines = result.job, ["replay: bystander replay"]
     arguments = [[_from_here(found.path or "")], [result.subject]]
-    arguments += [
-        ["--gate", _from_here(gate)] for gate in job.side.subject.gates if job.side.subject.kind == "gate"
-    ]
-    arguments += filter(None, [job.side.subject.asked.flags()])
+    if job.side.subject.kind == "gate":
+        arguments += [["--gate", _from_here(gate)] for gate in job.side.subject.gates]
+    if flags := job.side.subject.asked.flags():
+        arguments.append(flags)
     if job.base and found.finding.refusal:
         arguments.append(["--base", job.base.subject.name])
     if job.settings.hang_seconds:
@@ -112,17 +110,21 @@ def finding_lines(result: Result) -> list[str]:
     every, shown = result.counterexamples, dict[str, Counterexample]()
     for found in [each for each in every if each.fails] or filter(None, [result.gravest]):
         shown.setdefault(found.case.case, found)
-    lines = [*filter(None, [result.job.declared.sentence])]
+    lines = []
     if result.label == result.law:
-        lines.insert(0, f"target: {result.target}")
-    if every[1:]:
-        more = f", and {len(every) - _MAX_NAMED_OUTPUTS} more" if every[_MAX_NAMED_OUTPUTS:] else ""
+        lines.append(f"target: {result.target}")
+    if result.job.declared.sentence:
+        lines.append(result.job.declared.sentence)
+    if len(every) > 1:
+        more = f", and {len(every) - _MAX_NAMED_OUTPUTS} more" if len(every) > _MAX_NAMED_OUTPUTS else ""
         lines.append(f"broken outputs: {', '.join(map(_named, every[:_MAX_NAMED_OUTPUTS]))}{more}")
     lines = fitted(lines)
     for found in list(shown.values())[:_MAX_SHOWN_CASES]:
         cause = found.finding.cause
         finding = replace(found.finding, where=()) if cause else found.finding
         lines += fitted([*case_lines(found), *value_lines(finding)])
-        lines += fitted(cause_lines(cause, result.job.side.subject)) if cause else []
-        lines += _replay_lines(result, found) if found.path else []
+        if cause:
+            lines += fitted(cause_lines(cause, result.job.side.subject))
+        if found.path:
+            lines += _replay_lines(result, found)
     return lines

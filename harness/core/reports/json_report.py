@@ -10,7 +10,7 @@ from ..commands.control import Control
 from ..commands.control_tests import Trials
 from ..commands.planning import Examined
 from ..engine.records import Counterexample, Result
-from ..subjects import Subject
+from ..subjects import Environment, Subject
 from .causes import cause_json
 from .trials import trials_json
 
@@ -32,15 +32,20 @@ def _identity(subject: Subject) -> dict[str, Any]:
     return {name: getattr(subject, name) for name in _SUBJECT_FIELDS}
 
 
+def _environment(environment: Environment | None) -> dict[str, Any] | None:
+    if environment is None:
+        return None
+    return {"packages": environment.packages, "unmet": environment.unmet}
+
+
 def subject_json(examined: Examined) -> dict[str, Any]:
-    environment = examined.subject.environment
     return {
         **_identity(examined.subject),
         "backends": {name: reason or "ran" for name, reason in examined.backends.items()},
         "files": dict(sorted(examined.footprint.files.items())),
         "stand_ins": sorted(examined.footprint.stand_ins),
         "packages": sorted(examined.footprint.packages),
-        "environment": environment and {"packages": environment.packages, "unmet": environment.unmet},
+        "environment": _environment(examined.subject.environment),
         "assumed": sorted(examined.footprint.assumed),
         "skipped_inits": sorted(examined.footprint.skipped_inits),
         "borrowed": sorted(examined.footprint.borrowed),
@@ -57,11 +62,13 @@ def _failure(finding: Finding) -> dict[str, Any]:
 
 
 def _counterexample(found: Counterexample | None) -> dict[str, Any]:
+    if found is None:
+        return {"case": None, "failure": None, "counterexample": None, "before": []}
     return {
-        "case": found and found.path,
-        "failure": found and _failure(found.finding),
-        "counterexample": found and json.loads(found.case.case),
-        "before": [json.loads(case) for case in found.case.before] if found else [],
+        "case": found.path,
+        "failure": _failure(found.finding),
+        "counterexample": json.loads(found.case.case),
+        "before": [json.loads(case) for case in found.case.before],
     }
 
 
@@ -69,7 +76,7 @@ def _result(result: Result) -> dict[str, Any]:
     subject = result.job.side.subject
     return {
         **{name: getattr(result, name) for name in _RESULT_FIELDS},
-        "cause": cause_json(result.failure and result.failure.cause, subject),
+        "cause": cause_json(result.failure.cause if result.failure else None, subject),
         **_counterexample(result.gravest),
         "findings": [
             {
@@ -92,7 +99,7 @@ def check_json(report: Report) -> str:
         examples=report.settings.examples,
         exit_code=report.exit_code,
         subjects=[subject_json(examined) for examined in report.subjects],
-        base=report.base and _identity(report.base),
+        base=_identity(report.base) if report.base else None,
         results=[_result(result) for result in report.results],
         stale_known=report.stale,
         not_run=report.not_run,

@@ -70,7 +70,7 @@ def mutation_json(mutation: Mutation) -> str:
         return {
             **entry(planted.mutant),
             "caught_by": [result.law] if result else [],
-            "target": result and result.target,
+            "target": result.target if result else None,
         }
 
     return dump(

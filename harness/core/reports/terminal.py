@@ -87,7 +87,8 @@ def _show_comparisons(control: Control) -> None:
     for pair in control.comparisons:
         old, new = pair.old, pair.new
         remarks = [f"old: {line}" for line in wording.caveats([old])]
-        remarks += [f"old: {old.note}"] if old.obstacle == "lacking" else []
+        if old.obstacle == "lacking":
+            remarks.append(f"old: {old.note}")
         remarks += [f"new: {line}" for line in wording.caveats([new])]
         if pair.verdict == "still broken" and (
             mended := sorted((set(old.outputs) & new.answered) - set(new.outputs))

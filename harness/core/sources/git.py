@@ -105,7 +105,10 @@ def supply_generated_modules(checkout: Path, tree: Path) -> None:
     for name in ignored(checkout):
         module = tree / name
         if module.suffix == ".py" and module.with_name("__init__.py").is_file() and not module.exists():
-            (shutil.copyfile if "version" in module.name else os.symlink)(checkout / name, module)
+            if "version" in module.name:
+                shutil.copyfile(checkout / name, module)
+            else:
+                os.symlink(checkout / name, module)
 
 
 def link_ignored_data(checkout: Path, tree: Path) -> None:

@@ -35,7 +35,8 @@ class Elsewhere:
     @contextmanager
     def raising(self) -> Iterator[None]:
         threading.excepthook, self._in_threads = self._keep, []
-        self._in_children.truncate(self._in_children.seek(0))
+        self._in_children.seek(0)
+        self._in_children.truncate(0)
         try:
             yield
         finally:

@@ -57,7 +57,8 @@ def _by_leaf(whole: Finding, name: str, actual: Any, expected: Any) -> list[Find
         finding = dataclasses.replace(
             whole, expected=show(one), actual=show(other), output=path, detail=detail
         )
-        findings += filter(None, [_weighed(finding, one, other)])
+        if weighed := _weighed(finding, one, other):
+            findings.append(weighed)
     return findings
 
 

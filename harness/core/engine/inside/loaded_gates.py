@@ -72,7 +72,10 @@ class LoadedGates:
         """What goes wrong here goes wrong again in a law, which then reports it."""
         with suppress(ImportError if isinstance(named, str) else Exception):
             each = named if isinstance(named, str) else self._all.preloads[named][1]
-            import_module(each) if isinstance(each, str) else each()
+            if isinstance(each, str):
+                import_module(each)
+            else:
+                each()
 
     def footprint(self) -> Footprint:
         files = {path: _digest(path) for path in sorted(self.finder.loaded_files()) if os.path.isfile(path)}

@@ -39,7 +39,7 @@ def seed_generators(seed: int = 0) -> None:
 def _raise_objections(gates: LoadedGates, error: BaseException | None = None) -> None:
     """To a stand-in that was used, or to a file of another copy of the subject."""
     if problem := objections.take():
-        raise gates.blame.error(problem.with_traceback(error and error.__traceback__))
+        raise gates.blame.error(problem.with_traceback(error.__traceback__ if error else None))
 
 
 class OpenTarget:
@@ -103,9 +103,12 @@ class OpenTarget:
         """Its result, or the outcome of the whole case if it gave none."""
         run_part, decoded, results = self._target.run_part, decode(self._case_type, case), []
         assert run_part is not None
-        outcome = self._run(
-            case, lambda: results.append(run_part(self._opened, decoded, pickle.loads(part))) or ()
-        )
+
+        def keep_its_result() -> Fields:
+            results.append(run_part(self._opened, decoded, pickle.loads(part)))
+            return ()
+
+        outcome = self._run(case, keep_its_result)
         return pickle.dumps(results[0]) if results else outcome
 
     def large_cases(self, seed: str, small: tuple[str, ...], limit: int | None) -> dict[str, str]:
