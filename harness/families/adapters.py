@@ -30,8 +30,10 @@ def _require_known_features(subject: Any) -> None:
         raise CannotRun(f"features must be a set of names, not the text {subject.features!r}")
     known: set[str] = set()
     for method, protocol in (("new_arena", arena_protocol), ("new_planner", planner_protocol)):
-        known |= protocol.FEATURES if hasattr(subject, method) else set()
-    for feature in sorted(set(subject.features) - known, key=str):
+        if hasattr(subject, method):
+            known |= protocol.FEATURES
+    if unknown := set(subject.features) - known:
+        feature = min(unknown, key=str)
         advice = did_you_mean(str(feature).lower(), known, f"There are {', '.join(sorted(known))}.")
         raise CannotRun(f"there is no feature {feature!r}. {advice}")
 

@@ -139,7 +139,8 @@ class TensorFunction:
             )
         outputs = {name: self._output(name, leaf) for name, leaf in found.items()}
         # Given weights, `backward` imports sympy, which takes longer than most laws.
-        if sums := list(self._weighted_sums(batch, found)) if sources else []:
+        sums = list(self._weighted_sums(batch, found)) if sources else []
+        if sums:
             with self._calls.to_the_target(runs_its_graph=True), watch:
                 torch.autograd.backward(sums)
         show_tensors(found | {gradient_name(name): each.grad for name, each in sources.items()})

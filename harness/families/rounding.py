@@ -93,8 +93,10 @@ class OtherRounding(Watcher):
         is_structure = name == "lift_fresh" or self._from_the_mask.issuperset(map(_memory, operands))
         if "empty" in name or torch.Tag.nondeterministic_seeded in func.tags:
             is_structure = False
-        update = self._from_the_mask.update if is_structure else self._from_the_mask.difference_update
-        update(map(_memory, outputs))
+        if is_structure:
+            self._from_the_mask.update(map(_memory, outputs))
+        else:
+            self._from_the_mask.difference_update(map(_memory, outputs))
         return is_structure
 
     def _move(self, output: torch.Tensor, unit: float) -> None:

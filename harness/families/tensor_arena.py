@@ -124,13 +124,15 @@ class TensorArena:
         return replay
 
     def _inputs(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
-        return self._vector(batch.states, batch, 0, filler=0), self._vector(
-            batch.model_ids, batch, 1, filler=-1
-        )
+        states = self._vector(batch.states, batch, 0, filler=0)
+        model_ids = self._vector(batch.model_ids, batch, 1, filler=-1)
+        return states, model_ids
 
     def _vector(self, values: Sequence[int], batch: Batch, which: int, *, filler: int) -> torch.Tensor:
         """In the batch's form, or wider if need be. Code that ignores the stride reads `filler`."""
-        needed = max((abs(value + (value < 0)) for value in values), default=0).bit_length() + 1
+        # In two's complement, -128 takes as many bits as 127.
+        largest = max((value if value >= 0 else -value - 1 for value in values), default=0)
+        needed = largest.bit_length() + 1
         bits = next(bits for bits in _INTEGERS if bits >= max(needed, batch.form.bits[which]))
         stride = batch.form.strides[which]
         spread = [filler] * (len(values) * stride)

@@ -102,9 +102,8 @@ class Run:
             self.apply(step)
             if self.history.watch or number == len(self.history.steps):
                 yield step
-        trace.at_step(
-            len(self.history.steps) + 1
-        )  # What a law does after the history comes later than all of it.
+        # What a law does after the history comes later than all of it.
+        trace.at_step(len(self.history.steps) + 1)
 
     def apply(self, step: Step) -> None:
         self.refused = False

@@ -84,7 +84,7 @@ class PerToken(Input):
             f"PerToken cannot have axis={self.axis!r}, since that word has another meaning. Rename the axis",
         )
         require(type(self.scored) is bool, f"PerToken takes scored as True or False, not {self.scored!r}")
-        require(not (self.scored and names[1:]), "PerToken with scored=True takes one axis")
+        require(not (self.scored and len(names) > 1), "PerToken with scored=True takes one axis")
 
     @property
     def axes(self) -> tuple[str, ...]:

@@ -75,7 +75,7 @@ class Drawing(NamedTuple):
         return list(range(group * self.group_size, (group + 1) * self.group_size))
 
     def shuffled(self, items: list[int]) -> list[int]:
-        return self.random.sample(items, len(items)) if items[1:] else items
+        return self.random.sample(items, len(items)) if len(items) > 1 else items
 
     def some(self, choices: Sequence[T]) -> list[T]:
         """At least one, in their order."""
@@ -93,7 +93,11 @@ class Drawing(NamedTuple):
         return min(self.room, self.random.randint(0, 2))
 
     def padding_for_a_masked_place(self) -> int:
-        return max(0, self.padding(self.room) - (len(set(self.lengths)) > 1))
+        """Rows of different lengths have a masked place already, so they get one column less."""
+        padding = self.padding(self.room)
+        if len(set(self.lengths)) > 1:
+            padding -= 1
+        return max(0, padding)
 
 
 def _more_padding(drawing: Drawing) -> Padding:

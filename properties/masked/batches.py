@@ -96,8 +96,8 @@ class Batches:
     def _redrawn_places(self, name: str, frame: Frame, arrangement: Arrangement) -> np.ndarray | bool:
         kind, redrawn = self._declaration.kinds[name], arrangement.redrawn
         if redrawn and redrawn.in_the_context:
-            return name in self._declaration.scored and ~frame.loss_mask(kind)
-        return redrawn is not None and ~frame.watched(kind, arrangement.watched)
+            return ~frame.loss_mask(kind) if name in self._declaration.scored else False
+        return False if redrawn is None else ~frame.watched(kind, arrangement.watched)
 
     def _gather(self, name: str, frame: Frame, arrangement: Arrangement, others: "Batches | None") -> Gather:
         declared, kind = self._declaration.inputs[name], self._declaration.kinds[name]

@@ -217,10 +217,12 @@ class Case(Generic[Change]):
             head = f"{len(lengths)} rows take part, of {', '.join(most)} and {last} tokens"
         else:
             head = f"1 row takes part, of {last} token{'' if last == '1' else 's'}"
-        head += "" if self.rows.axis == "token" else f" along {self.rows.axis}"
+        if self.rows.axis != "token":
+            head += f" along {self.rows.axis}"
         for axis, others in self.rows.other_lengths.items():
             head += f"; {_span(others)} along {axis}"
-        head += f", in groups of {self.rows.group_size}" if self.rows.group_size > 1 else ""
+        if self.rows.group_size > 1:
+            head += f", in groups of {self.rows.group_size}"
         return [head, *self._whole_batch()] if self.change.is_for_diff else [head]
 
     def _whole_batch(self) -> list[str]:

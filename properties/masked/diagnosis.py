@@ -37,8 +37,10 @@ def require_declared_inputs(trial: Trial) -> None:
         done = trial.run_unpadded(width, len(lengths)) if width <= trial.declaration.max_tokens else None
         if done and done.raised and not done.raised.failed_check:
             errors.append(done.raised)
-        elif done and (answered := answered + 1) > 1:
-            return
+        elif done:
+            answered += 1
+            if answered > 1:
+                return
     if len(errors) > 1:
         raise Misdeclared(
             f"raises even on batches that have no padding: {errors[0]}. Check each input's shape= and dtype="
@@ -60,7 +62,9 @@ def _finer_kinds(declaration: Declaration, kind: str) -> list[str]:
     """Those that begin with more of the batch's dimensions, the coarsest first."""
     along_axes = list(dict.fromkeys([*declaration.axes, *declaration.kinds.values()]))
     along_axes = [each for each in along_axes if each != "row"]
-    return ["row", *along_axes] if kind in SCALARS else along_axes if kind == "row" else []
+    if kind in SCALARS:
+        return ["row", *along_axes]
+    return along_axes if kind == "row" else []
 
 
 def _probes(trial: Trial, *extra_tokens: tuple[int, ...]) -> list[Run]:
@@ -174,7 +178,7 @@ def moves_now_and_then(trial: Trial, runs: Sequence[Run], output: str) -> bool:
     """In its last bits. An atomic sum is the same in most runs, and the odd one may be on either side."""
     for done in list(runs) * _REPEATS_FOR_A_TINY_GAP:
         again = trial.run_again(done.arrangement)
-        pair = (done.outputs.get(output), again and again.outputs.get(output))
+        pair = (done.outputs.get(output), again.outputs.get(output) if again else None)
         if difference(*pair, EXACTLY):
             return repeats(*pair, trial.declaration.rtol)
     return False

@@ -19,9 +19,8 @@ def _element(shape: tuple[int, ...], place: tuple[int, ...]) -> tuple[int, list[
     """Its flat index, and its name if it is not the only one."""
     if np.prod(shape) <= 1:
         return 0, []
-    return int(np.ravel_multi_index(place, shape)), [
-        f"element {place[0] if len(place) == 1 else list(place)}"
-    ]
+    name = f"element {place[0] if len(place) == 1 else list(place)}"
+    return int(np.ravel_multi_index(place, shape)), [name]
 
 
 def _in_a_list(pieces: Sequence[tuple[int, ...]], index: int) -> tuple[int, tuple[int, ...]]:
@@ -107,7 +106,7 @@ def wrong_value(trial: Trial, runs: Sequence[Run], output: str, gap: Gap, exact:
     if exact and gap.marginal and not (trial.declaration.bitwise or trial.declaration.carries_state):
         detail += ("The gap is tiny. If rounding may depend on masked values here, declare exact=False.",)
     detail += _advice_on_a_value(trial, runs[1], focus, gap)
-    is_combined = trial.declaration.kind_of(output) in SCALARS and other.parts[1:]
+    is_combined = trial.declaration.kind_of(output) in SCALARS and len(other.parts) > 1
     summed = {"same": "", "mean": ", averaged"}.get(other.ranks or "", ", added up") if is_combined else ""
     return Finding(
         way,

@@ -85,10 +85,10 @@ class Frame:
         grid = self._axes[axis]
         firsts = np.minimum(np.take(self._prompts, grid.rows), grid.mask.sum(1) - 1)[:, None]
         scored = grid.mask & (grid.tokens >= firsts)
-        for line, row in enumerate(grid.rows if self._unscored else ()):
-            scored[line] &= ~np.isin(grid.tokens[line], self._unscored[row]) | (
-                grid.tokens[line] == firsts[line]
-            )
+        if self._unscored:
+            for line, row in enumerate(grid.rows):
+                is_first = grid.tokens[line] == firsts[line]
+                scored[line] &= ~np.isin(grid.tokens[line], self._unscored[row]) | is_first
         return scored
 
     def watched(self, kind: str, watched: Watched) -> np.ndarray:

@@ -70,18 +70,28 @@ def _both_sides(trial: Trial, runs: Sequence[Run]) -> Pairs:
     return {name: (expected.outputs.get(name), actual.outputs.get(name)) for name in names}
 
 
+def _idle_lines_without_a_number(trial: Trial, done: Run) -> np.ndarray:
+    """For each line of the one batch, whether it is an idle row whose own output is NaN or infinite."""
+    (batch,), (answer,) = done.batches, done.answers
+    found = np.zeros(len(batch.grid.rows), bool)
+    if done.misshapen:
+        return found
+    for name, value in answer.outputs.items():
+        kind = trial.declaration.kind_of(name)
+        if not batch.frame.shape_of(kind) or (batch.frame.packed and kind != "row"):
+            continue
+        for line in np.flatnonzero(batch.grid.rows == NOTHING):
+            array, index = (value[line], ()) if isinstance(value, RowList) else (as_array(value), line)
+            if array is not None and not np.isfinite(array.values[index]).all():
+                found[line] = True
+    return found
+
+
 def _gradients_with_zeros(trial: Trial, runs: Sequence[Run], *, in_the_context: bool = False) -> Pairs:
     """Each whole gradient as it should be, with zeros under the mask or in the context, and as it is."""
     (batch,), (answer,), pairs = runs[0].batches, runs[0].answers, {}
     # An idle row's own output may be NaN or infinite. That output is ignored, and so is what it sends back.
-    ignored = np.zeros(len(batch.grid.rows), bool)
-    for name, value in answer.outputs.items() if not runs[0].misshapen else ():
-        has_rows = batch.frame.shape_of(kind := trial.declaration.kind_of(name)) and (
-            kind == "row" or not batch.frame.packed
-        )
-        for line in np.flatnonzero(batch.grid.rows == NOTHING) if has_rows else ():
-            array, index = (value[line], ()) if isinstance(value, RowList) else (as_array(value), line)
-            ignored[line] |= array is not None and not np.isfinite(array.values[index]).all()
+    ignored = _idle_lines_without_a_number(trial, runs[0])
     for name in trial.declaration.grad:
         # At a singular point, such as the deviation of equal values, NaN times the mask's 0 gets everywhere.
         active = runs[0].outputs.get(gradient_name(name))
@@ -89,9 +99,12 @@ def _gradients_with_zeros(trial: Trial, runs: Sequence[Run], *, in_the_context: 
             gradient = whole_gradient(name, batch, answer)
             kind = trial.declaration.kinds[name]
             mask = batch.frame.grid_of(kind).mask
-            masked = ~mask & ~ignored[:, None]
-            if in_the_context:
-                masked = mask & (name in trial.declaration.scored and ~batch.frame.loss_mask(kind))
+            if not in_the_context:
+                masked = ~mask & ~ignored[:, None]
+            elif name in trial.declaration.scored:
+                masked = mask & ~batch.frame.loss_mask(kind)
+            else:
+                masked = np.zeros_like(mask)
             expected = gradient.values.copy()
             expected[batch.frame.shaped(kind, masked)] = 0
             pairs[gradient_name(name)] = (Array(expected, gradient.dtype), gradient)
@@ -191,7 +204,8 @@ class _Comparison:
         for round in range(_REDRAWS_TO_WEIGH_A_LEAK):
             other = self._trial.with_rows(self._trial.rows.redrawn(round))
             runs = [done for side in self._sides if (done := other.run_again(side)) and not done.raised]
-            samples += [self._pairing(other, runs)] if len(runs) == len(self._sides) else []
+            if len(runs) == len(self._sides):
+                samples.append(self._pairing(other, runs))
         tolerance = Tolerance(self._tolerance.rtol)
         found = {n: [difference(*pairs[n], tolerance) for pairs in samples if n in pairs] for n in names}
         return {name: leak_of(gap for gap in own if isinstance(gap, Gap)) for name, own in found.items()}
@@ -264,7 +278,9 @@ def expect_no_gradient_in_the_context(subject: MaskedSubject, rows: Rows, side: 
 def expect_no_gradient(subject: MaskedSubject, rows: Rows, side: Arrangement) -> None:
     declaration = subject.declaration
     done = _judge(subject, rows, (side,), _gradients_with_zeros, declaration.exact).run(side)
-    for name in () if done.raised else declaration.grad:
+    if done.raised:
+        return
+    for name in declaration.grad:
         if name not in done.answers[0].gradients:
             trace.checked_nothing = (
                 f"no gradient reaches {name} at all. Take it out of grad=, or do not detach it"

@@ -59,7 +59,8 @@ class OutputKinds:
             if are_axes and len(set(declared)) == len(declared):
                 self._tensors[_as_keys(path)] = kind_along(declared)
         else:
-            yield from [] if declared is None else [(path, declared)]
+            if declared is not None:
+                yield path, declared
             return
         for key, branch in branches:
             yield from self._walk(branch, f"{path}[{key!r}]")

@@ -93,7 +93,7 @@ def padding_inert(subject: MaskedSubject, case: Case[Padding]) -> None:
 @_law("idle-row-inert", "A row with no active token changes nothing.", aims.IDLE_ROWS)
 def idle_row_inert(subject: MaskedSubject, case: Case[IdleRows]) -> None:
     grid, idle = _grid(case), case.change.idle
-    title = "with idle rows" if idle[1:] or case.rows.group_size > 1 else "with an idle row"
+    title = "with idle rows" if len(idle) > 1 or case.rows.group_size > 1 else "with an idle row"
     with_idle = with_idle_rows(grid, idle, case.rows.group_size)
     expect_same(subject, case.rows, _plain(grid), Arrangement(title, [with_idle]))
 
@@ -101,7 +101,7 @@ def idle_row_inert(subject: MaskedSubject, case: Case[IdleRows]) -> None:
 @_law("row-order-free", "The order of the rows changes nothing.", aims.ORDER)
 def row_order_free(subject: MaskedSubject, case: Case[Order]) -> None:
     grid, order = _grid(case), case.change.order
-    title = "rows in another order" if order[4:] else f"rows in the order {', '.join(map(str, order))}"
+    title = "rows in another order" if len(order) > 4 else f"rows in the order {', '.join(map(str, order))}"
     expect_same(subject, case.rows, _plain(grid), Arrangement(title, [grid.taking(order or slice(None))]))
 
 
@@ -184,7 +184,7 @@ def _in_micro_batches(whole: Arrangement, size: int) -> Arrangement:
 def _on_ranks(subject: MaskedSubject, *deals: list[Grid]) -> list[Arrangement]:
     return [
         Arrangement(
-            f"{len(parts)} ranks" if parts[1:] else "one rank",
+            f"{len(parts)} ranks" if len(parts) > 1 else "one rank",
             parts,
             watched=_NO_METRICS,
             ranks=subject.declaration.ranks,
@@ -219,7 +219,7 @@ def idle_part_inert(subject: MaskedSubject, case: Case[IdlePart]) -> None:
     elif change.on_ranks:
         plain, idle = _on_ranks(subject, parts, with_an_idle_part(parts, change.idle_part))
     else:
-        plain = Arrangement("micro-batches" if parts[1:] else "whole batch", parts, watched=_NO_METRICS)
+        plain = Arrangement("micro-batches" if len(parts) > 1 else "whole batch", parts, watched=_NO_METRICS)
         idle = replace(plain, parts=with_an_idle_part(parts, change.idle_part))
     title = f"with an idle {'rank' if change.on_ranks else 'micro-batch'}"
     expect_same(subject, case.rows, plain, replace(idle, title=title))

@@ -48,8 +48,10 @@ def _clipped(text: str, most: int) -> str:
 
 
 def _central_line(grid: Grid, focus: Focus) -> int:
+    if focus.place:
+        return int(focus.place[0])
     holding = np.flatnonzero(grid.rows == focus.row)
-    return int(focus.place[0] if focus.place else holding[0] if len(holding) else grid.mask.sum(1).argmin())
+    return int(holding[0] if len(holding) else grid.mask.sum(1).argmin())
 
 
 class _Window:
@@ -68,7 +70,7 @@ class _Window:
         if focus.place and kind == self._kind:
             return focus.place[1]
         is_named = focus.token is not None and kind == self._kind and focus.token in tokens
-        if not is_named and axes_of(kind)[1:]:
+        if not is_named and len(axes_of(kind)) > 1:
             return int(np.argmin(tokens))  # Its first masked place may lie far from its last token.
         return int(np.argmax(tokens == focus.token if is_named else tokens))
 
@@ -243,7 +245,7 @@ def side_by_side(declaration: Declaration, runs: Sequence[Run], focus: Focus) ->
     frames = [frame for done in runs for frame in done.frames]
     if declaration.packed:
         lines.append("The rows are packed end to end, and a semicolon ends each.")
-    elif several := next((kind for kind in declaration.kinds.values() if axes_of(kind)[1:]), None):
+    elif several := next((kind for kind in declaration.kinds.values() if len(axes_of(kind)) > 1), None):
         lines.append(f"Places go {several}, and a semicolon ends each line along {axes_of(several)[-1]}.")
     if not all(frame.grid_of("row").mask.all() if frame.packed else frame.rows_are_alike for frame in frames):
         lines.append("Values in parentheses are masked: they should take no part.")

@@ -120,7 +120,8 @@ def _require_valid_parts(change: Padding, rows: Rows) -> None:
     parts = count // micro_batch_size if micro_batch_size and not cuts else len(cuts) + 1
     require(_are_integers([own.get("idle_part", 0)], 0, parts), f"idle_part must be from 0 to {parts}")
     if isinstance(change, Deal) or own.get("on_ranks"):
-        require(parts + isinstance(change, IdlePart) <= MAX_RANKS, f"there can be at most {MAX_RANKS} ranks")
+        ranks = parts + 1 if isinstance(change, IdlePart) else parts
+        require(ranks <= MAX_RANKS, f"there can be at most {MAX_RANKS} ranks")
     if isinstance(change, Neighbours):
         require(bool(kept) and _are_integers(kept, 0, count - 1), "kept must list some of the rows")
     if isinstance(change, Future):

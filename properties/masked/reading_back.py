@@ -67,5 +67,5 @@ def read_back(kind: str, parts: Sequence[Any], frames: Sequence[Frame], arrangem
     if kind in SCALARS:
         return Array(_whole(np.stack([array.values for array in arrays]), arrangement), common_dtype(arrays))
     flat = [frame.flat(kind, array.values) for array, frame in zip(arrays, frames, strict=True)]
-    values = np.concatenate(flat) if flat[1:] else flat[0]
+    values = np.concatenate(flat) if len(flat) > 1 else flat[0]
     return Array(values[places_of(kind, frames, arrangement).indices], common_dtype(arrays))

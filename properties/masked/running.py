@@ -112,7 +112,7 @@ class Trial:
     def _call(self, arrangement: Arrangement, batches: Batches, **options: int) -> Run:
         done = Run(arrangement, batches.of(arrangement))
         try:
-            if arrangement.ranks and done.batches[1:]:
+            if arrangement.ranks and len(done.batches) > 1:
                 trace.at_step(0)
                 done.answers = self.subject.call_on_ranks(done.batches, **options)
             for batch in done.batches[len(done.answers) :]:
@@ -153,7 +153,8 @@ class Trial:
                     places = [f"on rank {rank}" for rank in range(len(parts))]
                 forms = list(dict(zip(map(_form, parts), places, strict=True)).items())
                 done.misshapen[name] = ", and ".join(f"{form} {place}" for form, place in forms[:2])
-        # A misshapen output sent no gradient back.
-        for name in () if done.misshapen else declaration.grad:
+        if done.misshapen:  # Such an output sent no gradient back.
+            return
+        for name in declaration.grad:
             parts = [whole_gradient(name, *pair) for pair in zip(done.batches, done.answers, strict=True)]
             done.outputs[gradient_name(name)] = read_back(declaration.kinds[name], parts, frames, arrangement)

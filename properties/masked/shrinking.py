@@ -64,7 +64,9 @@ def _fewer_rows(declaration: Declaration, case: Case[Any]) -> Iterator[Case[Any]
 
 def _smaller_groups(case: Case[Any]) -> Iterator[Case[Any]]:
     size, count = case.rows.group_size, len(case.rows.lengths)
-    for dropped in range(size) if size > 1 else ():
+    if size <= 1:
+        return
+    for dropped in range(size):
         fewer = _keeping(case, [row for row in range(count) if row % size != dropped])
         micro_batch_size = getattr(case.change, "micro_batch_size", 0) // size * (size - 1)
         yield _with(fewer, replace(fewer.rows, group_size=size - 1), micro_batch_size=micro_batch_size)
@@ -133,7 +135,8 @@ def _less(value: Any) -> Iterator[Any]:
     elif isinstance(value, dict):
         for name, numbers in value.items():
             yield {other: each for other, each in value.items() if other != name}
-            yield from ({**value, name: [number]} for number in numbers[:2] if numbers[1:])
+            if len(numbers) > 1:
+                yield from ({**value, name: [number]} for number in numbers[:2])
     else:
         yield from ([*value[:index], *value[index + 1 :]] for index in range(len(value)))
 

@@ -49,7 +49,7 @@ def _in_groups(
 def _along_axes(declaration: Declaration, aim: Aim, random: Random, rows: Rows) -> Rows:
     """The case's lengths go to one axis, and rows are short along the others."""
     axes = aim.axes(declaration)
-    own = random.choice(axes) if axes[1:] else axes[0]
+    own = random.choice(axes) if len(axes) > 1 else axes[0]
     longest = min(declaration.min_tokens + _MAX_EXTRA_ON_OTHER_AXES, declaration.max_tokens)
     others = [axis for axis in declaration.axes if axis != own]
     lengths = {axis: [_short_length(declaration, random, longest) for _ in rows.lengths] for axis in others}

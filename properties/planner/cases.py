@@ -177,16 +177,18 @@ class Mix:
 
     def with_idle(self, rows: Sequence[Row], inactive: Inactive) -> list[Row]:
         mixed = list(rows)
-        for idle in () if inactive is Inactive.ABSENT else self.idle:
-            mixed.insert(idle.position % (len(mixed) + 1), idle.row(inactive))
+        if inactive is not Inactive.ABSENT:
+            for idle in self.idle:
+                mixed.insert(idle.position % (len(mixed) + 1), idle.row(inactive))
         return mixed
 
     def items(self, inactive: Inactive = Inactive.ABSENT) -> list[list[Row]]:
         """The rows as items for `waves`. Each inactive request is an item of its own."""
         rows = self.rows * self.repeats
         items = [list(rows[start : start + self.item_size]) for start in range(0, len(rows), self.item_size)]
-        for idle in () if inactive is Inactive.ABSENT else self.idle:
-            items.insert(idle.position % (len(items) + 1), [idle.row(inactive)])
+        if inactive is not Inactive.ABSENT:
+            for idle in self.idle:
+                items.insert(idle.position % (len(items) + 1), [idle.row(inactive)])
         return items
 
     def lines(self) -> list[str]:

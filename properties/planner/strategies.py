@@ -106,9 +106,8 @@ def _observation(draw: st.DrawFn, model: Model, rows: Sequence[Row], splitting: 
     """The same kind of work, often much smaller, so that the call lies on either side of what is trusted."""
     which = draw(st.sampled_from(["one of each", "all", "first", "one of each", "half"]))
     one_of_each = list({replace(row, tokens=()): row for row in rows}.values())
-    chosen = {"one of each": one_of_each, "all": rows, "first": rows[:1], "half": rows[len(rows) // 2 :]}[
-        which
-    ]
+    choices = {"one of each": one_of_each, "all": rows, "first": rows[:1], "half": rows[len(rows) // 2 :]}
+    chosen = choices[which]
     cut = draw(st.sampled_from([None, 1, 2, 8, None]))
     observed = tuple(
         replace(row, tokens=row.tokens[:cut]) for row in chosen[:: draw(st.sampled_from([1, -1]))]

@@ -49,8 +49,10 @@ Differences = dict[Place, Difference]
 def differences_at(
     step: int, member: int, expected: Outputs, actual: Outputs, tolerance: Tolerance
 ) -> Differences:
+    if expected == actual:
+        return {}
     differences = {}
-    for name in () if expected == actual else dict.fromkeys([*expected, *actual]):
+    for name in dict.fromkeys([*expected, *actual]):
         one, other = expected.get(name), actual.get(name)
         found = difference(one, other, tolerance)
         if isinstance(one, Array) and isinstance(other, Array) and one.dtype != other.dtype:
@@ -131,17 +133,18 @@ def without_measured_rounding(differences: Differences, play: Callable[[Part], P
         places = list(places)
         for member in (None, *dict.fromkeys(place.member for place in places)):
             own = [place for place in places if member in (None, place.member)]
-            views = play(Part(member, max(place.step for place in own), 2 * round + (member is None))).views
-            yield from (
-                (p, int(member is None), views.get((p.step, p.member), {}).get(p.output)) for p in own
-            )
+            side = 1 if member is None else 0  # A member alone gives the expected value.
+            views = play(Part(member, max(place.step for place in own), 2 * round + side)).views
+            for place in own:
+                yield place, side, views.get((place.step, place.member), {}).get(place.output)
 
     in_doubt = {}
     firsts = {next(iter(own)): own for own in _by_output(differences).values()}
     gaps = _gaps({place: differences[place] for place in firsts})
     beyond_rounding({p: gap for p, gap in gaps.items() if not (trace.brief.hasty and _is_gross(gap))}, rerun)
     for place, gap in gaps.items():
-        in_doubt |= {} if gap else _gaps(firsts[place])
+        if not gap:
+            in_doubt |= _gaps(firsts[place])
     beyond_rounding(in_doubt, rerun)
     trace.mark("a gap that rounding explains", not all(gaps.values()))
     return _still_differing(differences)

@@ -152,7 +152,9 @@ def vacant_slots_neutral(subject: PoolSubject, case: PoolHistory) -> None:
     trace.checked_nothing = "vacant() gave no slot after any step"
     try:
         for number, operation, _ in player:
-            for index, slot in enumerate(player.pool.vacant() if operation.kind == "step" else ()):
+            if operation.kind != "step":
+                continue
+            for index, slot in enumerate(player.pool.vacant()):
                 trace.checked_nothing = None
                 trace.outputs |= slot.keys()
                 if slot not in neutral:

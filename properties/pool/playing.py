@@ -112,11 +112,14 @@ def hard_states(case: PoolHistory, slots: int) -> set[str]:
     for operation in case.operations:
         kind, members = operation
         if kind == "join":
-            pending |= {"a return from a pause"} if members[0] in roster.paused else set()
-            pending |= {"a slot reused at once"} if hole else set()
-            pending |= {"a slot reused after a move"} if moved else set()
-        elif kind != "step":
-            hole |= members[0] != roster.present[-1]
+            if members[0] in roster.paused:
+                pending.add("a return from a pause")
+            if hole:
+                pending.add("a slot reused at once")
+            if moved:
+                pending.add("a slot reused after a move")
+        elif kind != "step" and members[0] != roster.present[-1]:
+            hole = True
         roster.apply(operation)
         if kind == "step":
             hole, moved = False, hole

@@ -113,8 +113,9 @@ class _Shrinker:
                 sharing.setdefault(exact_text(options[name]), []).append(id)
             for members in sharing.values():
                 self.simplify_option(name, strategy, members)
-                for member in members if len(members) > 1 else ():
-                    self.simplify_option(name, strategy, [member])
+                if len(members) > 1:
+                    for member in members:
+                        self.simplify_option(name, strategy, [member])
 
 
 def shrink(declaration: Declaration, case: PoolHistory, still_fails: Callable[[PoolHistory], bool]) -> None:

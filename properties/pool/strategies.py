@@ -199,8 +199,10 @@ class _Script:
     def write(self) -> None:
         scenes = [self.gather, self.fill, self.thin_out, self.turn_over, self.start_over, self.churn]
         scenes += [self.replace, self.age, self.wander] * 2 + [self.move_and_reuse] * 3
-        scenes += [self.sit_out] * 2 if self._declaration.idle else []
-        scenes += [self.preempt] * 2 if self._declaration.pauses else []
+        if self._declaration.idle:
+            scenes += [self.sit_out] * 2
+        if self._declaration.pauses:
+            scenes += [self.preempt] * 2
         if self._frugal:  # Few cases run in the interpreter, so none may be wasted on a quiet history.
             chosen = [self.fill, *self._random.choices(scenes, k=1), self.turn_over]
         else:
@@ -271,9 +273,13 @@ def large_histories(
     found = {}
     for index, (joins, steps) in enumerate(_LONG):
         if apart and index < 3:
-            (twins := script()).write_in_turn(_near_twins(drawn, random))
+            twins = script()
+            twins.write_in_turn(_near_twins(drawn, random))
             found[f"{index}: near twins"] = twins.history(apart=True)
-        (long := script()).write_long(joins, steps)
+        long = script()
+        long.write_long(joins, steps)
         found[f"{index}: over {joins} joins"] = long.history()
     few = [history for history in small if 1 < len(history.options) <= _MOST_MEMBERS_APART]
-    return found | ({"apart": replace(random.choice(few), apart=True)} if apart and few else {})
+    if apart and few:
+        found["apart"] = replace(random.choice(few), apart=True)
+    return found

@@ -36,10 +36,9 @@ class _Ways:
         device: str,
         not_offered: Mapping[str, str],
     ) -> None:
-        self._reasons = {
-            **not_offered,
-            **({"positions": not_offered["packed"]} if "packed" in not_offered else {}),
-        }
+        self._reasons = dict(not_offered)
+        if "packed" in not_offered:
+            self._reasons["positions"] = not_offered["packed"]
         self._gate, self._name, self._built, self._device = gate, name, built, device
         self._options: dict[str, Any] = {"max_tokens": max_tokens, "rtol": _RTOL}
 

@@ -93,7 +93,8 @@ class _Rank:
         return [(file, int(line), function) for file, line, function in _FRAME.findall(main)]
 
     def stack(self) -> Stack:
-        self._stacks.truncate(self._stacks.seek(0))
+        self._stacks.seek(0)
+        self._stacks.truncate(0)
         self.process.send_signal(_STACK_SIGNAL)
         time.sleep(2 * _POLL_SECONDS)
         return self.last_stack()
@@ -142,7 +143,8 @@ class Team:
             # A rank that crashes makes the others raise, so all that have something to say are heard.
             for index, rank in working.items():
                 try:
-                    replies |= {index: rank.line.recv()} if rank.line.poll() else {}
+                    if rank.line.poll():
+                        replies[index] = rank.line.recv()
                 except (EOFError, OSError):
                     return Ended(index, rank.last_stack())
             if failed := next((reply for reply in replies.values() if isinstance(reply, Failed)), None):
