@@ -115,7 +115,7 @@ def _from_factory(name: str, module: str, attribute: str, gates: Sequence[str]) 
 
 
 def _find_tree(name: str, gates: Sequence[str], cleanup: ExitStack) -> tuple[Tree, Sequence[str]]:
-    """With the gates that apply to it."""
+    """The subject's files, and the gates that apply to it."""
     if name == "builtin":
         return Tree(table.OWN_CODE.parent, our_version(), git.head_of(table.OWN_CODE)), gates
     if name.startswith("fault:"):

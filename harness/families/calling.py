@@ -63,7 +63,7 @@ class Calls:
         self._blame = Blame(self._owns)
 
     def _is_its_own_subject(self) -> bool:
-        """A gate that holds all of its code is."""
+        """Whether the gate holds all of its code, and so has loaded no file of a subject."""
         return self._finder is None or not any(self._finder.loaded_files())
 
     def _findings(self, error: BaseException, runs_its_graph: bool) -> list[Finding]:
@@ -74,7 +74,7 @@ class Calls:
         return Raised(error, failed_check=self._blame.is_a_failed_check(error), blame=blame)
 
     def users_line(self, stack: Stack) -> str:
-        """The innermost in the subject, or else in the gate."""
+        """The stack's innermost line in the subject, or else in the gate."""
         frames = [each for each in stack if self._owns(each[0])]
         frames += [each for each in stack if self._blame.is_users(each[0])]
         return "{}:{} in {}".format(*frames[0]) if frames else "the backward pass"

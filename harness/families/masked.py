@@ -24,7 +24,7 @@ from .masked_tensors import TensorFunction
 
 
 class Family(NamedTuple):
-    """One whose cases are rows and a change."""
+    """A family whose cases are some rows and one change, as those of `masked` and `stream` are."""
 
     name: str
     aims: Mapping[str, Aim]
@@ -33,7 +33,7 @@ class Family(NamedTuple):
     snapshot: Callable[[MaskedSubject, Case[Any]], Iterator[tuple[str, str]]]
 
     def _aim(self, law: str) -> Aim:
-        """A snapshot has no law."""
+        """`law` is an id, or empty for the snapshot."""
         return self.aims[law.partition(".")[2]] if law else self.snapshots_aim
 
     def _bound(self, law: Law[Any], name: str, declaration: Declaration) -> Law[Any]:

@@ -39,7 +39,7 @@ def is_of_rows_only(function: Callable[..., Any], inputs: Mapping[str, Input]) -
 
 
 def given_to(function: Callable[..., Any], declaration: Declaration) -> list[str]:
-    """Beside its inputs."""
+    """The names of the arguments that the function gets besides its inputs."""
     parameters = inspect.signature(function).parameters
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
 

@@ -35,7 +35,7 @@ def _dtype(declared: Input, batch: Batch) -> torch.dtype:
 
 
 def _entry(entry: Any) -> Array | None:
-    """Of a list with one for each row: its leaves end to end. A text counts as its characters."""
+    """One row's entry in a list of rows, with its leaves set end to end. A text counts as its characters."""
     if entry is None:
         return None
     values = (value_of(leaf) for _, leaf in leaves(entry, ""))
@@ -44,7 +44,7 @@ def _entry(entry: Any) -> Array | None:
 
 
 class Leaves(NamedTuple):
-    """Of a result. The last two are as in an `Answer`."""
+    """The leaves of a result. `lists` and `left_out` are as in an `Answer`."""
 
     declared: dict[str, Any]
     lists: dict[str, int]

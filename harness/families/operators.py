@@ -26,7 +26,7 @@ class Watcher(TorchDispatchMode):
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        """Or torch imports its compiler at the first operator, which takes seconds."""
+        """With True, torch would import its compiler at the first operator, which takes seconds."""
         return False
 
 

@@ -21,13 +21,13 @@ Tensors = dict[str, torch.Tensor]
 
 
 class _Stream:
-    """One, from its first chunk on."""
+    """One stream, from its first chunk on."""
 
     def __init__(self, function: Callable[..., Any], mask: torch.Tensor, device: str) -> None:
         self._function, self._device = function, device
         self._wanted = [name for name in OFFERED if name in inspect.signature(function).parameters]
         self.mask = mask
-        """Of the first chunk and more. All padding lies there."""
+        """The whole batch's. All padding lies in the first chunk."""
         self.state: Any = None
         self.tokens = 0
 
@@ -71,7 +71,7 @@ def _active_part(output: Any, rows: list[int], is_active: torch.Tensor) -> Any:
 
 
 def _joined(outputs: list[Any], rows: int, sizes: list[int]) -> Any:
-    """Or that of a chunk which it does not fit, so that the whole has the wrong shape."""
+    """The chunks' outputs as one tensor. If one does not fit its chunk, a value with the wrong shape."""
     for output, size in zip(outputs, sizes, strict=True):
         if not _fits(output, rows, size) or output.shape[2:] != outputs[0].shape[2:]:
             return output[:, :0] if _fits(output, rows, sum(sizes)) else output

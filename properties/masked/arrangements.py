@@ -59,14 +59,14 @@ def padded_on_the_left(grid: Grid) -> Grid:
 
 
 def with_idle_rows(grid: Grid, positions: Sequence[int], count: int = 1) -> Grid:
-    """`count` of them at each position."""
+    """The grid with `count` idle rows put in at each position."""
     for position in positions:
         grid = Grid(*(np.insert(each, [position] * count, NOTHING, axis=0) for each in grid))
     return grid
 
 
 def with_masked_places(rows: Rows, places: MaskedPlaces, laws: frozenset[str]) -> Grid:
-    """Of those kinds that `laws` allow."""
+    """The rows laid out with those kinds of masked place that `laws` allow."""
     left = places.left if "left-padding-inert" in laws else ()
     gaps = places.gaps if "gaps-inert" in laws else ()
     idle = places.idle if "idle-row-inert" in laws else ()
@@ -86,7 +86,7 @@ def each_alone(lengths: Sequence[int], group_size: int = 1) -> list[Grid]:
 
 
 def with_an_idle_part(parts: Sequence[Grid], position: int) -> list[Grid]:
-    """Of the first one's shape."""
+    """The parts, with an idle one of the first one's shape put in at `position`."""
     idle = Grid(*(np.full_like(each, NOTHING) for each in parts[0]))
     return [*parts[:position], idle, *parts[position:]]
 
@@ -119,7 +119,7 @@ class Script(Protocol):
     def chunk_of_each_place(self, width: int) -> np.ndarray: ...
 
     def most_tokens(self, width: int) -> int:
-        """That the function holds at once. With a draft, that may be more than the batch's width."""
+        """The most that the function holds at once. With a draft, that may exceed the batch's width."""
         ...
 
 

@@ -51,7 +51,7 @@ class _Weights(NamedTuple):
 
 
 def _moved(declared: Input, numbers: np.ndarray, rtol: float, random: np.random.Generator) -> np.ndarray:
-    """By what the function may fail to read. That is at the scale of the range, so that 0 moves too.
+    """Each number, moved by what the function may fail to read. That follows the range, so 0 moves too.
 
     The first 0, 1 and end of the range stay, since code compares with those, and the jump would excuse any
     leak. A tie between two of them is still broken.
@@ -69,7 +69,7 @@ def _moved(declared: Input, numbers: np.ndarray, rtol: float, random: np.random.
 
 
 class Batches:
-    """Of some rows. With `moves`, which is a seed, their floats and the gradient's weights move a little."""
+    """Builds batches from some rows. With `moves`, a seed, their floats and the weights move a little."""
 
     def __init__(
         self, declaration: Declaration, rows: Rows, precision: Precision, moves: int | None = None

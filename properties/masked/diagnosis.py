@@ -175,7 +175,10 @@ def unsteady_outputs(trial: Trial, first: Run) -> Unsteady:
 
 
 def moves_now_and_then(trial: Trial, runs: Sequence[Run], output: str) -> bool:
-    """In its last bits. An atomic sum is the same in most runs, and the odd one may be on either side."""
+    """Whether the output's last bits change in some repeat of a run.
+
+    An atomic sum is the same in most runs, and the odd one may be on either side.
+    """
     for done in list(runs) * _REPEATS_FOR_A_TINY_GAP:
         again = trial.run_again(done.arrangement)
         pair = (done.outputs.get(output), again.outputs.get(output) if again else None)

@@ -103,5 +103,5 @@ class Frame:
         return places
 
     def compares(self, kind: str, watched: Watched) -> bool:
-        """Of an output that is no gradient."""
+        """Whether an output of this kind is compared. It does not apply to gradients."""
         return kind not in watched.left_out and (not watched.before or self._axis in axes_of(kind))

@@ -24,7 +24,7 @@ from .reading_back import read_back
 
 @dataclass
 class Run:
-    """Of one arrangement."""
+    """The calls of one arrangement, and what they gave."""
 
     arrangement: Arrangement
     batches: list[Batch]
@@ -41,7 +41,7 @@ class Run:
         return [batch.frame for batch in self.batches]
 
     def has_nan(self, output: str) -> bool:
-        """Or nothing but infinities."""
+        """Whether the output holds a NaN, or nothing but infinities."""
         value = self.outputs.get(output)
         return isinstance(value, Array) and share_without_a_number(value.values) > 0
 

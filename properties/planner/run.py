@@ -19,7 +19,7 @@ def new_planner(subject: PlannerSubject, setup: Setup) -> Planner:
 
 
 def not_compared(what: str, left_out: bool = True) -> None:
-    """Count a case in which the subject gave nothing for a part of a law that it may leave out."""
+    """Count a case in which the subject left out an optional answer, so a part of the law was not checked."""
     trace.mark(f"not compared: {what}", left_out)
 
 

@@ -35,7 +35,7 @@ class Chunks(Padding):
 
 @dataclass(frozen=True)
 class LaterTokens(Chunks, Future):
-    """They get other values."""
+    """The stream is cut into chunks, and its later tokens get other values."""
 
 
 @dataclass(frozen=True)

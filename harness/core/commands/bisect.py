@@ -53,7 +53,7 @@ class Prober:
     cases: list[SavedCase] = field(default_factory=list)
     wanted: Wanted = NO_PACKAGES
     folders: Sequence[str] = ()
-    """Those among the subjects. No other subject may borrow their files."""
+    """The subjects that are folders. No other subject may borrow their files."""
 
     def __call__(self, name: str) -> Result | None:
         """The broken result, or None if the law holds."""

@@ -37,7 +37,7 @@ class Fate(StrEnum):
 class Planted:
     mutant: Mutant
     jobs: list[Job]
-    """Those that held without it, and that run its statement."""
+    """The jobs that run the mistake's statement, and whose law held without the mistake."""
     fate: Fate = Fate.UNDECIDED
     caught_by: Result | None = None
     note: str = ""
@@ -53,7 +53,7 @@ class Mutation:
     settings: Settings
     examined: Examined
     unchanged: list[Result]
-    """Of each law, with no mistake."""
+    """The result of each law when no mistake is planted."""
     min_caught_percent: float
     planted: list[Planted] = field(default_factory=list)
     not_reached: list[Mutant] = field(default_factory=list)
@@ -93,7 +93,7 @@ class Mutation:
 
 
 def _plan(mutation: Mutation) -> None:
-    """A gate that runs no line of a subject is its own subject."""
+    """Find the mistakes to plant. They go into the gate itself only if it loads no file of a subject."""
     examined, ran = mutation.examined, [result for result in mutation.unchanged if result.ran]
     lines = set[tuple[str, int]]().union(*(result.footprint.lines_run for result in ran))
     files = {file for file, _ in lines}
@@ -116,7 +116,7 @@ class _Trials:
         self._catches = Counter[str]()
 
     def _seconds_for_a_hang(self, job: Job) -> float:
-        """A hang is waited for twice."""
+        """At most half of the time that is left, since a hang is run again to confirm it."""
         return min(hang_seconds(job), max(1.0, (self._deadline - time.monotonic()) / 2))
 
     def _run(self, job: Job, mutant: Mutant, settings: Settings) -> Result:

@@ -115,7 +115,7 @@ class Host:
             return self._preloaded[preloads]
 
     def release(self, preloads: Preloads) -> None:
-        """For when no job needs them any more."""
+        """End the process that holds these preloads, once no job needs them."""
         process = self._preloaded.pop(preloads, None)
         if process and process is not self._ready()[0]:
             process.close()

@@ -141,7 +141,7 @@ class Process:
         raise self._lose("crash", f"the process ended: {self._ending()}")
 
     def _wait(self, limit_seconds: float) -> bool:
-        """For a message. False if the process has ended, though a child of its own keeps the line open."""
+        """Wait for a message. False if the process has ended while a child of its own keeps the line open."""
         watchdog, progress = None, None
         self._log.trim()
         try:

@@ -169,7 +169,7 @@ class Job:
 
 @dataclass(frozen=True)
 class Outcome:
-    """Of one case. `Trace` describes the fields that a check fills in."""
+    """What came of one case. `Trace` describes the fields that a check fills in."""
 
     case: str
     """The one that ran, which a check may have changed."""
@@ -212,7 +212,7 @@ class Counterexample:
 
 @dataclass
 class Result:
-    """Of one job. `docs/reports.md` describes the fields that go into a JSON report."""
+    """What came of one job. `docs/reports.md` describes the fields that go into a JSON report."""
 
     job: Job
     status: Status
@@ -279,7 +279,7 @@ class Result:
 
     @property
     def gravest(self) -> Counterexample | None:
-        """It speaks for the result, wherever there is room for only one."""
+        """The counterexample to show where a report has room for only one."""
         return min(self.counterexamples, key=lambda c: (not c.fails, c.inherited, c.unstable), default=None)
 
     @property

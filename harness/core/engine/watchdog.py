@@ -18,7 +18,7 @@ _CHILDREN_SECONDS = 0.25
 
 
 class Watchdog:
-    """Of one step. Ask it every `POLL_SECONDS`."""
+    """Watches one step. Call `overrun` every `POLL_SECONDS`."""
 
     def __init__(self, process: psutil.Process, limit_seconds: float) -> None:
         self._process = process
@@ -40,7 +40,7 @@ class Watchdog:
         return seconds
 
     def _is_asleep(self) -> bool:
-        """Of its own accord: neither it nor a child is stopped, reading a disk or waiting for a core."""
+        """Whether it sleeps by choice: neither it nor a child is stopped, on a disk or waiting for a core."""
         states = {self._process.status()}
         for child in self._children:
             with suppress(psutil.Error):

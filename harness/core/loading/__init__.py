@@ -1,1 +1,1 @@
-"""Imports a gate, and under it the subject. All of this runs in the subject's own process."""
+"""Imports a gate, and under it the subject. Most of this runs in the subject's own process."""

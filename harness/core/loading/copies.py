@@ -40,7 +40,7 @@ class Copies:
         return self._is_foreign.get(next(places, Path()), False)
 
     def is_in_another_copy(self, path: Path) -> bool:
-        """Even if it is shared, as a gate is."""
+        """Whether it lies under another copy's root. Unlike `is_foreign`, that includes a gate's files."""
         places = (place for place in path.parents if place in (*self._roots, *self._foreign_roots))
         return next(places, None) in set(self._foreign_roots) - set(self._roots) and not is_library(str(path))
 

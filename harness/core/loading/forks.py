@@ -14,7 +14,7 @@ _exit = os._exit
 
 
 def thread_ids() -> set[int]:
-    """Not that of jemalloc, which pyarrow brings. It is made to be forked."""
+    """This process's threads, except jemalloc's. pyarrow starts that one, and it is safe across a fork."""
     return {each.id for each in psutil.Process().threads() if _thread_name(each.id) != "jemalloc_bg_thd"}
 
 

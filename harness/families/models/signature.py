@@ -29,7 +29,7 @@ def _passed_on(outer: dict[str, Parameter], inner: dict[str, Parameter]) -> dict
 
 
 def _is_a_half(inner: Mapping[str, Parameter], outer: Mapping[str, Parameter]) -> bool:
-    """Of an encoder-decoder. What one half takes, the other may refuse."""
+    """Whether `inner` is one half of an encoder-decoder. What one half takes, the other may refuse."""
     return "decoder_input_ids" in outer and "decoder_input_ids" not in inner
 
 

@@ -100,7 +100,7 @@ class _Rank:
         return self.last_stack()
 
     def is_asleep(self) -> bool:
-        """Of its own accord. On a busy machine, a thread that only waits for a core is not."""
+        """Whether it sleeps by choice. On a busy machine, a thread may only be waiting for a core."""
         if not psutil.LINUX:
             return self.process.status() != psutil.STATUS_STOPPED
         threads = (psutil.Process(thread.id) for thread in self.process.threads())
@@ -108,7 +108,7 @@ class _Rank:
 
 
 def _waits_for_others(stack: Stack) -> bool:
-    """As against a `time.sleep`, or a wait for a file or a worker."""
+    """Whether the rank is in a collective, and not in `time.sleep` or waiting for a file or a worker."""
     if not stack:
         return False
     file, line, _ = stack[0]

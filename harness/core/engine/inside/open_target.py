@@ -37,7 +37,7 @@ def seed_generators(seed: int = 0) -> None:
 
 
 def _raise_objections(gates: LoadedGates, error: BaseException | None = None) -> None:
-    """To a stand-in that was used, or to a file of another copy of the subject."""
+    """Raise an error if a stand-in was used, or if the subject lacked a file that another copy of it has."""
     if problem := objections.take():
         raise gates.blame.error(problem.with_traceback(error.__traceback__ if error else None))
 
@@ -77,7 +77,7 @@ class OpenTarget:
         return tuple(decode(self._case_type, case).lines())
 
     def check(self, case: str, brief: Brief) -> Outcome | bytes:
-        """Or the part of the case that must first be run in a fresh process."""
+        """The case's outcome, or else the pickled part of it that must first be run in a fresh process."""
         law, decoded = self._law, decode(self._case_type, case)
         assert law is not None
         try:
@@ -100,7 +100,7 @@ class OpenTarget:
         return replace(cause, stack=stack, source=linecache.getline(stack[-1].file, stack[-1].number).strip())
 
     def run_part(self, case: str, part: bytes) -> Outcome | bytes:
-        """Its result, or the outcome of the whole case if it gave none."""
+        """The part's pickled result. If it gave none, its outcome, which then stands for the whole case."""
         run_part, decoded, results = self._target.run_part, decode(self._case_type, case), []
         assert run_part is not None
 

@@ -106,7 +106,7 @@ class Server:
         _exit(0)
 
     def exit_code(self, child: int) -> int:
-        """Only a parent can learn it."""
+        """Wait for a child to end. Only its parent can learn its exit code."""
         return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
 
     def reap(self, children: list[int]) -> list[int]:
@@ -122,7 +122,10 @@ class Server:
     def load(
         self, subject: Subject, interpreted: bool, folder: str, import_path: list[str]
     ) -> tuple[Contents, bool] | None:
-        """What the gates declare, and whether a copy of this process can run them. None for want of torch."""
+        """What the gates declare, and whether a copy of this process can run them.
+
+        None if they need torch, which this process has not loaded.
+        """
         os.chdir(folder)
         os.environ["TRITON_INTERPRET"] = str(int(interpreted))
         threads = forks.thread_ids()

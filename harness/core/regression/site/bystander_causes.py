@@ -17,7 +17,7 @@ NAME = "name"
 
 
 def _frames(error: BaseException) -> list[traceback.FrameSummary]:
-    """Less those that only look a name up for their caller."""
+    """The error's frames, without those that only look a name up for their caller."""
     frames = traceback.extract_tb(error.__traceback__)
     return [f for f in frames if f.name != "__getattr__" and not f.filename.startswith("<frozen ")]
 

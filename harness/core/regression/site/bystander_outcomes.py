@@ -18,7 +18,7 @@ _MAX_DETAIL_CHARACTERS = 500
 
 
 def portable(text: str) -> str:
-    """Less what differs from one run to the next: the temporary copy's path, and objects' addresses."""
+    """The text without what differs between runs: the temporary copy's path, and objects' addresses."""
     for root in ORDERS["import_roots"]:
         text = text.replace(root + "/", "")
     return re.sub(r" at 0x[0-9a-f]+>", ">", text.replace(ORDERS["root"], "."))
