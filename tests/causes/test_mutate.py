@@ -59,10 +59,7 @@ def fates(report):
         ("é = 'é' + x * mask", ["é = 'é' + x * ones_like(mask)"]),
         ("y = mask.shape[0] + len(mask) + torch.zeros_like(mask)", []),
         ("y = x if mask is None else x.gather(0, i)", []),
-        (
-            "y = f(batch[attention_mask_key], mask_function, mask_length, has_mask, mask_token_id)",
-            [],
-        ),
+        ("y = f(batch[attention_mask_key], mask_function, mask_length, has_mask, mask_token_id)", []),
         ("mask_length[i] = 0", []),
         ("y = x / mask_sum > mask_threshold", []),
         ("assert mask.any()", []),

@@ -1,10 +1,10 @@
 """What the tests of vLLM's and SGLang's gates share."""
 
-import shutil
 from typing import NamedTuple
 
-from bystander.harness.core.sources.releases import fetch_release
 from tests.searching import Searcher, statuses
+
+from .masked_helpers import edited_copy
 
 ALONE, VACANT, FREE = "member-alone", "vacant-slots-neutral", "capacity-returns"
 TEN_SEEDS = range(10)
@@ -23,14 +23,8 @@ class Edit(NamedTuple):
 
 def planted(release, edits, folder):
     """A copy of the release's source with these edits."""
-    project, version = release.split("==")
-    shutil.copytree(fetch_release(project, version) / project, folder / project)
-    for edit in edits:
-        path = folder / project / edit.file
-        text = path.read_text()
-        assert edit.old in text, edit
-        path.write_text(text.replace(edit.old, edit.new))
-    return folder
+    package = release.partition("==")[0]
+    return edited_copy(release, package, [(edit.file, edit.old, edit.new) for edit in edits], folder)
 
 
 def missed(subject, edits, seeds=(0,)):

@@ -1,6 +1,7 @@
 """For confirming a finding of the masked family directly, without the harness's loader or its layout."""
 
 import ast
+import shutil
 
 import pytest
 import torch
@@ -45,6 +46,17 @@ def source_file(project, version, file):
     root = fetch_release(project, version)
     (path,) = [*root.glob(file), *root.glob(f"*.data/purelib/{file}")]
     return path
+
+
+def edited_copy(release, package, edits, folder):
+    """Copies a release's package into the folder. Each edit is a file in the package, old text and new."""
+    shutil.copytree(source_file(*release.split("=="), package), folder / package)
+    for file, old, new in edits:
+        path = folder / package / file
+        text = path.read_text("utf-8")
+        assert old in text, (file, old)
+        path.write_text(text.replace(old, new), "utf-8")
+    return folder
 
 
 def each_of(targets, *laws, prefix=""):

@@ -14,6 +14,8 @@ from bystander.harness.gates.own.adapters import OurPlanner
 from bystander.properties import LAWS, Refused, Setup, Violation
 from bystander.reference import Price, Row
 
+from .masked_helpers import edited_copy
+
 pytestmark = pytest.mark.download
 
 WORK = Row(tuple(range(8)), hidden_states=True)
@@ -171,8 +173,7 @@ def test_a_fork_that_renames_the_two_public_calls_is_still_checked(report, here)
 
 @pytest.mark.findings
 def test_a_layout_that_is_remembered_by_its_lengths_alone_is_caught(report, here):
-    shutil.copytree(fetch_release("openpipe-art", "0.5.23") / "art", here / "fork/art")
-    file = here / "fork/art/trainer_rank/_micro_batch_planner.py"
-    file.write_text(file.read_text().replace("hasher.update(row.numpy())", "pass"))
+    edit = ("trainer_rank/_micro_batch_planner.py", "hasher.update(row.numpy())", "pass")
+    edited_copy("openpipe-art==0.5.23", "art", [edit], here / "fork")
     (result,) = report("check", "fork", "--law", "*accounting*", expect=1)["results"]
     assert "in a second plan" in result["failure"]["what"]

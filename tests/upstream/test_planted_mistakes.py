@@ -1,10 +1,8 @@
 """Edits to a copy of a trainer that its gate would misjudge if it called the project more simply."""
 
-import shutil
-
 import pytest
 
-from .masked_helpers import source_file
+from .masked_helpers import edited_copy
 
 pytestmark = [pytest.mark.download, pytest.mark.findings]
 
@@ -86,15 +84,10 @@ MISTAKES = {
 
 def edited(folder, file, edits):
     """A copy of the release that has this file."""
-    package = file.partition("/")[0]
+    package, _, inside = file.partition("/")
     project = package.replace("_", "-")
-    shutil.copytree(source_file(project, VERSIONS[project], package), folder / package)
-    text = (folder / file).read_text("utf-8")
-    for old, new in edits.items():
-        assert old in text
-        text = text.replace(old, new)
-    (folder / file).write_text(text, "utf-8")
-    return folder
+    in_the_file = [(inside, old, new) for old, new in edits.items()]
+    return edited_copy(f"{project}=={VERSIONS[project]}", package, in_the_file, folder)
 
 
 def search(target, law):

@@ -154,12 +154,13 @@ class Fields(dict):
 
 def engines_loss(name, mode, mask):
     """The engine's count of rows is the mini-batch's size, padding rows included."""
+    own = verl("0.9.1")
     known = {
         "no_padding_2_padding": lambda values, data: values,
         "get_policy_loss_fn": lambda mode: newest(f"compute_policy_loss_{mode}"),
-        "compute_value_loss": verl("0.9.1").compute_value_loss,
+        "compute_value_loss": own.compute_value_loss,
         **dict.fromkeys(("Metric", "AggregationType"), MagicMock()),
-        "masked_mean": verl("0.9.1").verl_F.masked_mean,
+        "masked_mean": own.verl_F.masked_mean,
     }
     loss = functions("verl", "0.9.1", "verl/workers/utils/losses.py", name, **known)[name]
     clips = dict.fromkeys(("clip_ratio", "clip_ratio_low", "clip_ratio_high", "cliprange_value"), 0.2)
