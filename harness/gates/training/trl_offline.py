@@ -80,7 +80,7 @@ def sft_collator(ids: Tensor, lengths: Tensor) -> dict[str, Tensor]:
     """Of rows with no prompt. Each kind of boundary is read as the length of the row that a token is in."""
     batch = _flattened([{"input_ids": row.tolist()} for row in ids.split(lengths.tolist())])
     outputs = {name: batch[name][0] for name in ("input_ids", "labels", "position_ids")}
-    for name in batch.keys() & {"cu_seq_lens_q", "cu_seq_lens_k", "seq_idx"}:
+    for name in sorted(batch.keys() & {"cu_seq_lens_q", "cu_seq_lens_k", "seq_idx"}):
         sizes = batch[name][0].bincount() if name == "seq_idx" else batch[name].diff()
         outputs[name] = sizes.repeat_interleave(sizes)
     return outputs
