@@ -19,7 +19,7 @@ from ...properties.masked.snapshot import snapshot
 from ...properties.trace import Peer
 from ..core.declarations import LargeCases, Snapshot, Target
 from .calling import backends_for, device_of, in_the_engines_terms
-from .masked_parameters import require_callable
+from .masked_parameters import left_to_their_defaults, require_callable
 from .masked_tensors import TensorFunction
 
 
@@ -86,6 +86,7 @@ class Family(NamedTuple):
 def target(
     declaration: Declaration, function: Callable[..., Any], name: str, *, sizes_are_required: bool
 ) -> Target:
+    declaration = replace(declaration, left_to_defaults=left_to_their_defaults(function, declaration))
     require_callable(function, name, declaration)
     return Family("masked", AIMS, ANY_BATCH, snapshot).target(
         name,

@@ -51,11 +51,15 @@ def given_to(function: Callable[..., Any], declaration: Declaration) -> list[str
     return list(filter(is_given, [*offers(declaration), "total", "device", "micro_batch_size"]))
 
 
-def left_to_their_defaults(function: Callable[..., Any], declaration: Declaration) -> list[str]:
-    """The parameters that would be given a value if they had no default."""
+def left_to_their_defaults(function: Callable[..., Any], declaration: Declaration) -> tuple[str, ...]:
+    """The parameters that would be given a value if they had no default, and masks of another name."""
     taken = {*given_to(function, declaration), *declaration.inputs}
     offered = [*offers(declaration), "micro_batch_size"]
-    return [name for name in offered if name in inspect.signature(function).parameters and name not in taken]
+    return tuple(
+        name
+        for name, parameter in inspect.signature(function).parameters.items()
+        if name not in taken and (name in offered or (name.endswith("mask") and parameter.default is None))
+    )
 
 
 def _require_no_unknown(function: Callable[..., Any], name: str, declaration: Declaration) -> None:
@@ -103,7 +107,7 @@ def require_callable(function: Callable[..., Any], name: str, declaration: Decla
     if not declaration.packed:
         _require_it_can_tell_its_tokens(name, declaration, given)
     elif set(given).isdisjoint(offers(declaration)):
-        for each in offers(declaration).keys() & left_to_their_defaults(function, declaration):
+        for each in offers(declaration).keys() & declaration.left_to_defaults:
             raise CannotRun(
                 f"{name} is not given {each}, since that parameter has a default. Remove the default"
             )

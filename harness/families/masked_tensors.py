@@ -18,7 +18,7 @@ from ...properties.masked.protocol import Answer, Batch, Gather, RowList
 from ...properties.trace import trace
 from ..core.engine.inside.open_target import seed_generators
 from .calling import Calls
-from .masked_parameters import given_to, left_to_their_defaults
+from .masked_parameters import given_to
 from .ranks import Ranks
 from .recording import Recorder
 from .rounding import OtherRounding, RandomDraws, generator_state
@@ -57,7 +57,6 @@ class TensorFunction:
         self.is_a_row_list: dict[str, bool] = {}
         self._function, self._device, self._calls = function, device, Calls()
         self._wanted, self._offers = given_to(function, declaration), offers(declaration)
-        self._defaults = left_to_their_defaults(function, declaration)
         self._ranks = Ranks(self._work_as_a_rank) if declaration.ranks else None
 
     def call(self, batch: Batch, *, seed: int = 0, rounding: int | None = None) -> Answer:
@@ -127,7 +126,7 @@ class TensorFunction:
         offered = {name: self._offered(name, batch) for name in self._wanted}
         # The function gets copies, since a leaf could not be changed in place as a model's output can.
         arguments = inputs | {name: source.clone() for name, source in sources.items()}
-        for name in self._defaults:
+        for name in self.declaration.left_to_defaults:
             trace.mark(f"not compared: other values of {name}, since it has a default")
         seed_generators(seed)
         watch = watching([value for value in offered.values() if isinstance(value, torch.Tensor)])

@@ -89,7 +89,7 @@ class StreamFunction(TensorFunction):
     ) -> None:
         super().__init__(function, declaration, device)
         self._reorder, self._rewind = reorder, rewind
-        self._wanted, self._defaults = ["mask"], []
+        self._wanted = ["mask"]
 
     def call(self, batch: Batch, *, seed: int = 0, rounding: int | None = None) -> Answer:
         if isinstance(batch.script, Script) and batch.script.earlier:

@@ -36,6 +36,8 @@ class Declaration:
     even_parts: bool = False
     cuts_micro_batches: bool = False
     """Whether the function takes `micro_batch_size`."""
+    left_to_defaults: tuple[str, ...] = ()
+    """The function's parameters that ask about the batch, and get nothing since they have a default."""
     carries_state: bool = False
     """Whether it is a stream, which is fed in chunks."""
 

@@ -69,6 +69,14 @@ def _stray_gradient(trial: Trial, done: Run, output: str, gap: Gap) -> Finding:
     return Finding(gap.way, what, "0", number_text(gap.values[1], 4), output, detail=picture)
 
 
+def with_advice_on_defaults(trial: Trial, finding: Finding) -> Finding:
+    advice = (
+        f"{name} was not passed, because it has a default. If your caller passes it, remove the default."
+        for name in trial.declaration.left_to_defaults
+    )
+    return replace(finding, detail=(*finding.detail, *advice))
+
+
 def _advice_on_parts(trial: Trial, done: Run) -> tuple[str, ...]:
     if trial.declaration.even_parts or not done.arrangement.has_uneven_parts:
         return ()

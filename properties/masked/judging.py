@@ -242,7 +242,7 @@ def _judge(
     if findings:
         if not trace.brief.hasty:
             diagnosis.require_declared_inputs(trial)
-        raise Disagreement(findings, trial, sides)
+        raise Disagreement([display.with_advice_on_defaults(trial, each) for each in findings], trial, sides)
     return trial
 
 

@@ -111,6 +111,23 @@ def loss(x, mask, micro_batch_size=2): return x[mask].sum()"""
     assert "not compared: other values of micro_batch_size, since it has a default" in output
 
 
+@pytest.mark.parametrize("parameter", ["lengths", "attention_mask"])
+def test_a_finding_names_a_parameter_that_was_not_passed(write_gate, bystander, parameter):
+    gate = f"""
+@gate.masked({{"x": PerToken(1, 2, pad=0)}}, output="scalar")
+def loss(x, {parameter}=None): return x.mean() if {parameter} is None else x.sum()"""
+    output = bystander("check", *write_gate(gate), "--law", "*.padding-inert", expect=1)
+    assert f"{parameter} was not passed, because it has a default" in output
+
+
+def test_each_row_of_the_table_names_its_target(write_gate, bystander):
+    gate = """
+gate.masked({"x": PerToken()}, output="scalar", name="first", grad="x")(lambda x, mask: x[mask].sum())
+gate.masked({"x": PerToken()}, output="scalar", name="second")(lambda x, mask: x[mask].sum())"""
+    output = bystander("check", *write_gate(gate), "--examples", 2, expect=0)
+    assert "masked.no-gradient of first " in output
+
+
 def test_a_saved_case_that_varies_nothing_does_not_hold(write_gate, bystander, here):
     options = write_gate(
         'gate.masked({"x": PerToken()}, output="token", layout="packed", name="f")(lambda x: x)'

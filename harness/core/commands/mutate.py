@@ -77,6 +77,11 @@ class Mutation:
             return "--budget was used up before any law had a verdict"
         if not any(result.status == "held" for result in self.unchanged):
             return "no law holds without a mistake, so none can catch one. `bystander check` shows why"
+        if not self.planted and not self.examined.footprint.files:
+            return (
+                "the gate's own lines use no mask, lengths, boundaries, state or collective by name. To plant "
+                "mistakes in an installed package, name its release: bystander mutate PROJECT==VERSION --gate ..."
+            )
         if not self.planted:
             return (
                 "the lines that the gate runs use no mask, lengths, boundaries, state or collective by name"

@@ -49,18 +49,24 @@ class Findings:
             _show_finding(replace(result, counterexamples=new))
 
 
+def _with_its_target(result: Result) -> str:
+    """A law such as `arena.slot-reuse` names its target already."""
+    is_named = result.label != result.law or result.law.startswith(f"{result.target}.")
+    return result.label if is_named else f"{result.law} of {result.target}"
+
+
 def show_laws_of_each_subject(report: Report) -> None:
     for examined in report.subjects:
         results = report.results_of(examined)
         say("")
         _show_subject(examined)
-        rows = []
+        rows, has_targets = [], len({result.target for result in results}) > 1
         for law, own in wording.by_law(results).items():
             backends = ", ".join(result.backend for result in own)
             totals = (sum(r.examples for r in own), f"{sum(r.seconds for r in own):.1f}")
             remarks = "; ".join(filter(None, [backends, *wording.caveats(own)]))
-            rows.append((law, wording.verdict_of(own), *totals, remarks))
-        table(("law", "result", "examples", "seconds", "backends"), rows)
+            rows.append((_with_its_target(own[0]) if has_targets else law, wording.verdict_of(own), *totals, remarks))
+        table(("law", "result", "examples", "seconds", "backends and remarks"), rows)
         say(*filter(None, [wording.reached_line(results)]))
 
 

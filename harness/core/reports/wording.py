@@ -110,9 +110,10 @@ def subject_lines(examined: Examined) -> list[str]:
     if footprint.files:
         lines.append(f"{count(len(footprint.files), 'file')} loaded from {subject.location}")
     else:
-        lines.append(
-            f"no file loaded from {subject.location}: the code under test is in the gate, or installed"
-        )
+        lines += [
+            f"no file loaded from {subject.location}: the code under test is in the gate, or installed",
+            "to see the lines of an installed package, name its release as the subject: PROJECT==VERSION",
+        ]
     if environment := subject.environment:
         lines.append(f"packages of its own: {', '.join(environment.packages) or 'none'}")
         lines += [f"it declares, and did not get: {requirement}" for requirement in environment.unmet]
