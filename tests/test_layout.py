@@ -76,8 +76,8 @@ def test_each_layer_knows_only_those_below_it():
 def test_another_projects_gate_uses_only_the_public_interface():
     gates = ROOT / "harness/gates"  # The modules in its folders keep the same rule.
     folders = [each for each in gates.iterdir() if (each / "__init__.py").is_file() and each.name != "own"]
-    drivers = tuple(f"bystander.harness.gates.{each.name}" for each in folders)
-    for path in [*gates.glob("*_gate.py"), *(path for each in folders for path in each.glob("*.py"))]:
+    drivers = tuple(f"bystander.harness.gates.{each.stem}" for each in (*folders, gates / "any_release.py"))
+    for path in [*gates.glob("*.py"), *(path for each in folders for path in each.glob("*.py"))]:
         for module, name in modules_imported_by(path):
             ours = module.startswith("bystander.") and not module.startswith(drivers)
             if ours and path.name != "bystander_gate.py":

@@ -64,9 +64,6 @@ gate.masked(
     max_tokens=20,
     name="training_step",
 )(partial(masked.training_step, accelerated))
-gate.preload(*masked.SLOW_IMPORTS, target="packed_model")
-gate.preload(*masked.SLOW_IMPORTS, target="training_step")
-gate.preload(*masked.SLOW_IMPORTS, target="logits_processor")
 
 gate.stream(
     chunked.TOKENS_AND_LISTS, reorder=lambda states, order: states[order], max_tokens=40, name="arena_step"
@@ -78,7 +75,8 @@ gate.stream(
     max_tokens=20,
     name="generation",
 )(partial(chunked.boosts, accelerated))
-gate.preload(*masked.SLOW_IMPORTS, target="generation")
+for target in ("packed_model", "training_step", "logits_processor", "generation"):
+    gate.preload(*masked.SLOW_IMPORTS, target=target)
 
 # One token past the trusted size. With this case, the law shows as broken on every seed.
 _PAST_TRUST = Mix(

@@ -9,7 +9,8 @@ from functools import partial
 from typing import Any
 
 from bystander.harness import Gate
-from bystander.harness.gates.training import shared, verl_advantages, verl_losses, verl_workers
+from bystander.harness.gates.any_release import takes
+from bystander.harness.gates.training import verl_advantages, verl_losses, verl_workers
 from bystander.harness.gates.training.verl_loading import core_algos
 from bystander.properties import PerRow, PerToken
 
@@ -117,7 +118,7 @@ OVER_THE_BATCH = ("gae", "gdpo", "gpg", "reinforce_plus_plus", "reinforce_plus_p
 
 for mode, estimator in core_algos.ADV_ESTIMATOR_REGISTRY.items():
     name = name_of(mode, estimator)
-    taken = {key: each for key, each in ESTIMATOR_INPUTS.items() if key in shared.parameters(estimator)}
+    taken = {key: each for key, each in ESTIMATOR_INPUTS.items() if takes(estimator, key)}
     gate.masked(taken, output="token", also="gaps-inert", name=name)(
         partial(verl_advantages.advantages, estimator)
     )

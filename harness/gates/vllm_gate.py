@@ -9,6 +9,7 @@ from functools import partial
 from hypothesis import strategies as st
 
 from bystander.harness import Gate
+from bystander.harness.gates.any_release import has
 from bystander.harness.gates.engines import (
     shared,
     vllm_input_batch,
@@ -22,7 +23,7 @@ RECOGNISED_BY = "vllm/sampling_params.py"
 WITH_PACKAGES = ["cachetools", "msgspec"]  # No stand-in can do their work.
 
 vllm_loading.load()
-OLDER = shared.has("vllm.v1.worker.gpu_input_batch")
+OLDER = has("vllm.v1.worker.gpu_input_batch")
 runner = vllm_input_batch if OLDER else vllm_request_state
 
 gate = Gate(

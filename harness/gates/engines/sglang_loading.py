@@ -7,8 +7,9 @@ from contextlib import ExitStack
 from functools import cache
 
 from bystander.harness import stand_ins
+from bystander.harness.gates.any_release import has, part
 
-from .shared import LARGE_PACKAGES, has, part, prepare_process
+from .shared import LARGE_PACKAGES, prepare_process
 
 # SGLang's modules for models and for serving, which its batches import and never call.
 _OWN = (

@@ -5,10 +5,11 @@ from typing import Any
 import torch
 
 from bystander.harness import Unsupported
+from bystander.harness.gates.any_release import Fields, call, part, takes
 from bystander.properties import Member
 
 from .sglang_loading import publish_server_arguments
-from .shared import Fields, adapter_weights, call, in_batches, part, takes
+from .shared import adapter_weights, in_batches
 
 SLOTS = 4
 ADAPTER_SLOTS = 2
@@ -114,9 +115,9 @@ class Adapters:
     def _uid(self, member: Member) -> str | None:
         """Each load of an adapter gets a new id."""
         number = member.options["adapter"]
-        return number and (
-            f"{number}, loaded by {member.id}" if member.options.get("unused") else str(number)
-        )
+        if number is None:
+            return None
+        return f"{number}, loaded by {member.id}" if member.options.get("unused") else str(number)
 
     def _pinned_count(self) -> int:
         return sum(ref.pinned for ref in self._refs.values())

@@ -8,10 +8,11 @@ from typing import Any
 import torch
 
 from bystander.harness import Unsupported
+from bystander.harness.gates.any_release import has, part, takes
 from bystander.properties import Member
 
 from .sglang_scheduler import SLOTS, Scheduler, tokens_of
-from .shared import VOCAB_SIZE, cached_value, has, model_logits, part, takes
+from .shared import VOCAB_SIZE, cached_value, model_logits
 
 _POOL = "sglang.srt.sampling.sampling_params_pool"
 _PIPELINE = "sglang.srt.sampling.sampling_pipeline"

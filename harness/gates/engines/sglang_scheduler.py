@@ -11,10 +11,11 @@ from typing import Any
 
 import torch
 
+from bystander.harness.gates.any_release import Fields, call, has, part, takes
 from bystander.properties import Member
 
 from .sglang_loading import publish_server_arguments
-from .shared import MAX_LENGTH, VOCAB_SIZE, Fields, call, has, part, takes
+from .shared import MAX_LENGTH, VOCAB_SIZE
 
 SLOTS = 4
 _BATCHES = "sglang.srt.managers.schedule_batch"

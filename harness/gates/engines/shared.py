@@ -1,18 +1,14 @@
-"""What lets one driver span many releases of an engine, and the little that stands in for a model."""
+"""Readies a process for an engine, and has the little that stands in for a model."""
 
-import importlib
 import importlib.util
-import inspect
 import logging
 import os
 from collections.abc import Callable
-from functools import cache
-from types import SimpleNamespace
 from typing import Any
 
 import torch
 
-from bystander.harness import CannotRun, Unsupported
+from bystander.harness import CannotRun
 
 VOCAB_SIZE = 8
 MAX_LENGTH = 128
@@ -34,52 +30,6 @@ def prepare_process(engine: str) -> None:
     logging.disable(logging.WARNING)
     # Both engines wrap small functions in torch.compile, which takes seconds to load and needs a compiler.
     torch.compile = lambda function=None, **_: function or (lambda function: function)
-
-
-@cache
-def has(module: str) -> bool:
-    parent = module.rpartition(".")[0]
-    if parent and not has(parent):
-        return False
-    try:
-        return importlib.util.find_spec(module) is not None
-    except ModuleNotFoundError:
-        return False
-
-
-@cache
-def part(path: str, *older_paths: str) -> Any:
-    """What is at the first `module:name` that this release has."""
-    for each in (path, *older_paths):
-        module, _, name = each.partition(":")
-        if has(module) and hasattr(importlib.import_module(module), name):
-            return getattr(importlib.import_module(module), name)
-    raise Unsupported(f"this release has no {path.replace(':', '.')}")
-
-
-@cache
-def _parameters(function: Callable[..., Any]) -> frozenset[str]:
-    return frozenset(inspect.signature(function).parameters)
-
-
-def takes(function: Callable[..., Any], name: str) -> bool:
-    return name in _parameters(getattr(function, "__func__", function))
-
-
-def call(function: Callable[..., Any], /, *arguments: object, **offered: object) -> Any:
-    """Pass only the keywords that this release's function takes."""
-    return function(*arguments, **{name: value for name, value in offered.items() if takes(function, name)})
-
-
-class _NotSupplied(CannotRun, AttributeError):
-    """The gate's own gap, which must not pass for a finding."""
-
-
-class Fields(SimpleNamespace):
-    """In the place of a configuration or another large object, of which an engine reads a few fields."""
-
-    def __getattr__(self, name: str) -> Any:
-        raise _NotSupplied(f"this release reads the field {name!r}, which the gate does not supply")
 
 
 def model_logits(requests: list[tuple[int, int]], device: str = "cpu") -> torch.Tensor:

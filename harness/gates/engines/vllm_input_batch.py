@@ -5,9 +5,10 @@ from typing import Any
 
 import torch
 
+from bystander.harness.gates.any_release import Fields, call, part
 from bystander.properties import Member
 
-from .shared import MAX_LENGTH, VOCAB_SIZE, Fields, call, model_logits, part
+from .shared import MAX_LENGTH, VOCAB_SIZE, model_logits
 from .vllm_loading import lora_request, sampled_view, sampling_params
 
 SLOTS = 4
@@ -85,9 +86,8 @@ class _Runner:
             batch.remove_request(id)
         self._preempted.clear()
         to_add = []
-        for request in sorted(
-            scheduled, key=lambda request: bool(request.output_token_ids)
-        ):  # New ones first.
+        new_ones_first = sorted(scheduled, key=lambda request: bool(request.output_token_ids))
+        for request in new_ones_first:
             new_blocks = self._allocate(request)
             row = batch.req_id_to_index.get(request.req_id)
             if row is None:

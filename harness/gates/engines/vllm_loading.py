@@ -8,9 +8,10 @@ from typing import Any
 import torch
 
 from bystander.harness import stand_ins
+from bystander.harness.gates.any_release import part
 from bystander.properties import Member
 
-from .shared import LARGE_PACKAGES, MAX_LENGTH, part, prepare_process
+from .shared import LARGE_PACKAGES, MAX_LENGTH, prepare_process
 
 _GIVEN = {
     "regex": re,

@@ -5,9 +5,10 @@ from typing import Any
 
 import torch
 
+from bystander.harness.gates.any_release import Fields, call, part
 from bystander.properties import Member
 
-from .shared import VOCAB_SIZE, Fields, adapter_weights, call, in_batches, part
+from .shared import VOCAB_SIZE, adapter_weights, in_batches
 from .vllm_admission import admits, require_pins_uncounted
 from .vllm_loading import lora_request
 

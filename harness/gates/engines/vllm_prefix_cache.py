@@ -6,9 +6,10 @@ from typing import Any
 import torch
 
 from bystander.harness import CannotRun
+from bystander.harness.gates.any_release import call, has, part
 from bystander.properties import Member
 
-from .shared import cached_value, call, has, part
+from .shared import cached_value
 from .vllm_loading import lora_request, sampling_params
 
 SLOTS = 3

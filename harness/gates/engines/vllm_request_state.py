@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from bystander.harness.gates.any_release import Fields, call, part
 from bystander.properties import Member
 
-from .shared import MAX_LENGTH, VOCAB_SIZE, Fields, call, model_logits, part
+from .shared import MAX_LENGTH, VOCAB_SIZE, model_logits
 from .vllm_loading import lora_request, sampled_view, sampling_params
 
 SLOTS = 3

@@ -23,7 +23,8 @@ _NOISE = 0.15
 def _distinct(values: Iterable[Any]) -> list[Any]:
     found = []
     for value in values:
-        found += [] if value in found else [value]
+        if value not in found:
+            found.append(value)
     return found
 
 

@@ -1,29 +1,28 @@
 """The arena's `step` and the logits processor, as streams of tokens."""
 
 from functools import cache
-from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from bystander.harness import Unsupported
 from bystander.properties import PerRow, PerToken
+
+from .masked import PHRASE_LISTS, require_transformers
 
 # With so few tokens, texts often match a phrase.
 _VOCAB = 2
-_PHRASE_LISTS = ([[0, 1], [1, 1, 0, 0]], [[0, 0, 1], [1, 0]])
 
 TOKENS = {"tokens": PerToken(0, _VOCAB - 1, dtype=int)}
-TOKENS_AND_LISTS = {**TOKENS, "phrase_list": PerRow(-1, len(_PHRASE_LISTS) - 1, dtype=int)}
+TOKENS_AND_LISTS = {**TOKENS, "phrase_list": PerRow(-1, len(PHRASE_LISTS) - 1, dtype=int)}
 
 
 @cache
 def _arena(accelerated: ModuleType) -> tuple[Any, Tensor]:
     """With the id of each phrase list's model. The last is that of none."""
     arena = accelerated.BiasingArena(_VOCAB, use_triton=False)
-    trees = (accelerated.BoostingTree.from_token_ids(phrases, _VOCAB) for phrases in _PHRASE_LISTS)
+    trees = (accelerated.BoostingTree.from_token_ids(phrases, _VOCAB) for phrases in PHRASE_LISTS)
     return arena, torch.tensor([*(arena.add_model(tree, 1.0) for tree in trees), -1])
 
 
@@ -44,9 +43,8 @@ def step(
 
 @cache
 def _processor(accelerated: ModuleType) -> Any:
-    if find_spec("transformers") is None:
-        raise Unsupported("transformers is not installed")
-    tree = accelerated.BoostingTree.from_token_ids(_PHRASE_LISTS[0], _VOCAB)
+    require_transformers()
+    tree = accelerated.BoostingTree.from_token_ids(PHRASE_LISTS[0], _VOCAB)
     return accelerated.PhraseBoostingLogitsProcessor(tree)
 
 

@@ -22,7 +22,7 @@ SLOW_IMPORTS = (
 
 # With so few tokens, rows often share a prefix, and texts often match a phrase.
 _VOCAB, _PAD, _IGNORED = 3, 2, -100
-_PHRASE_LISTS = ([[0, 1], [1, 1, 0, 0]], [[0, 0, 1], [1, 0]])
+PHRASE_LISTS = ([[0, 1], [1, 1, 0, 0]], [[0, 0, 1], [1, 0]])
 
 MODEL_INPUTS = {
     "tokens": PerToken(0, _VOCAB - 1, dtype=int),
@@ -35,15 +35,19 @@ STEP_INPUTS = {
 PROCESSOR_INPUTS = {
     "tokens": PerToken(0, _PAD - 1, dtype=int, pad=_PAD),
     "scores": PerRow(shape=(_VOCAB,)),
-    "phrase_list": PerRow(-1, len(_PHRASE_LISTS) - 1, dtype=int),
+    "phrase_list": PerRow(-1, len(PHRASE_LISTS) - 1, dtype=int),
 }
+
+
+def require_transformers() -> None:
+    if find_spec("transformers") is None:
+        raise Unsupported("transformers is not installed")
 
 
 def _once(build: Callable[[ModuleType], Any]) -> Callable[[ModuleType], Any]:
     @cache
     def built(accelerated: ModuleType) -> Any:
-        if find_spec("transformers") is None:
-            raise Unsupported("transformers is not installed")
+        require_transformers()
         return build(accelerated)
 
     return built
@@ -109,7 +113,7 @@ def training_step(
 
 @_once
 def _trees(accelerated: ModuleType) -> list[Any]:
-    return [*(accelerated.BoostingTree.from_token_ids(phrases, _VOCAB) for phrases in _PHRASE_LISTS), None]
+    return [*(accelerated.BoostingTree.from_token_ids(phrases, _VOCAB) for phrases in PHRASE_LISTS), None]
 
 
 def boosted(

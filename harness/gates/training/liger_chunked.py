@@ -5,18 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from bystander.harness.gates.any_release import call_with_all, part, takes, unsupported_if
 from bystander.properties import Total
 
-from .shared import (
-    IGNORED,
-    accumulation_steps,
-    call_with_all,
-    head,
-    parameters,
-    part,
-    stacked,
-    unsupported_if,
-)
+from .shared import IGNORED, accumulation_steps, head, stacked
 
 MODULE = "liger_kernel.chunked_loss"
 _REFERENCE_SCALE = 0.9  # A reference model is close to the policy.
@@ -51,7 +43,7 @@ def grpo(
     **inputs: Tensor,
 ) -> dict[str, Any]:
     """TRL does not pass `num_items_in_batch`, and divides each loss by the steps of accumulation."""
-    if "use_bias_correction_kl" in parameters(part(f"{MODULE}:LigerFusedLinearGRPOLoss")):
+    if takes(part(f"{MODULE}:LigerFusedLinearGRPOLoss"), "use_bias_correction_kl"):
         options = {**options, "use_bias_correction_kl": True}  # TRL's default.
     function = _loss("GRPO", chunk_size=2, max_completion_length=256, **options).forward
     steps = accumulation_steps(len(mask), total)

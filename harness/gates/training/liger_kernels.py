@@ -5,9 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from bystander.harness.gates.any_release import call_with_all, part, unsupported_if
 from bystander.properties import Total
 
-from .shared import IGNORED, VOCAB, accumulation_steps, call_with_all, head, part, unsupported_if
+from .shared import IGNORED, VOCAB, accumulation_steps, head
 
 MODULE = "liger_kernel.transformers"
 _EXTRAS = {"label_smoothing": 0.1, "lse_square_scale": 0.01}

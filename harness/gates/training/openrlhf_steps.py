@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from bystander.harness import stand_ins
+from bystander.harness.gates.any_release import Settings, call_with_all, part
 from bystander.properties import Total
 
-from .shared import Settings, accumulation_steps, call_with_all, part
+from .shared import accumulation_steps
 
 with stand_ins(
     "deepspeed", "ray", "tqdm", "transformers", "vllm", "peft", "openrlhf.utils.deepspeed", lazy="openrlhf"

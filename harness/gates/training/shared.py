@@ -1,79 +1,12 @@
-"""What lets one gate call many releases of a trainer, and the little that stands in for a model."""
-
-import importlib
-import inspect
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cache
-from typing import Any
+"""The sizes of a trainer's step, and the little that stands in for a model."""
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from bystander.harness import CannotRun, Unsupported
 from bystander.properties import Total
 
 WIDTH, VOCAB, IGNORED = 2, 5, -100
-
-
-class NotSupplied(CannotRun, AttributeError):
-    """The gate's own gap, which must not pass for a finding."""
-
-    def __init__(self, name: str) -> None:
-        super().__init__(f"this release reads {name!r}, which the gate does not supply")
-
-
-class Settings(dict[str, Any]):
-    """In the place of a configuration, which is read both by attribute and with `get`."""
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in self:
-            raise NotSupplied(name)
-        return self[name]
-
-
-@cache
-def part(path: str) -> Any:
-    """What this release has at `module:name`."""
-    module, _, name = path.partition(":")
-    try:
-        found = getattr(importlib.import_module(module), name, None)
-    except ModuleNotFoundError as error:
-        if not f"{module}.".startswith(f"{error.name}."):
-            raise
-        found = None
-    if found is None:
-        raise Unsupported(f"this release has no {module}.{name}")
-    return found
-
-
-@cache
-def parameters(function: Callable[..., Any]) -> frozenset[str]:
-    return frozenset(inspect.signature(function).parameters)
-
-
-def call(function: Callable[..., Any], /, **offered: object) -> Any:
-    """With those of the arguments that this release's function has."""
-    return function(**{name: value for name, value in offered.items() if name in parameters(function)})
-
-
-def call_with_all(function: Callable[..., Any], /, *arguments: object, **options: object) -> Any:
-    """For options without which the target would check something other than its name says."""
-    if lacking := options.keys() - parameters(function):
-        raise Unsupported(f"this release's {function.__name__} takes no {', '.join(sorted(lacking))}")
-    return function(*arguments, **options)
-
-
-@contextmanager
-def unsupported_if(refusal: str, what: str) -> Iterator[None]:
-    """A release refuses a mode that it does not have yet with a ValueError that holds `refusal`."""
-    try:
-        yield
-    except ValueError as error:
-        if refusal in str(error):
-            raise Unsupported(f"this release has no {what}") from None
-        raise
 
 
 def world_size() -> int:

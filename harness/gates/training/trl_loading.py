@@ -14,8 +14,9 @@ import torch.distributed as dist
 from torch import Tensor
 
 from bystander.harness import Unsupported, stand_ins
+from bystander.harness.gates.any_release import NotSupplied, Settings, part
 
-from .shared import NotSupplied, Settings, part, world_size
+from .shared import world_size
 
 _PACKAGES = ("accelerate", "datasets", "huggingface_hub", "pandas", "pyarrow", "transformers")
 _MODULES = ("chat_template_utils", "data_utils", "extras", "generation", "import_utils", "models")

@@ -9,9 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from bystander.harness.gates.any_release import call_with_all, part, unsupported_if
 from bystander.properties import Total
 
-from .shared import IGNORED, VOCAB, accumulation_steps, call_with_all, head, part, stacked, unsupported_if
+from .shared import IGNORED, VOCAB, accumulation_steps, head, stacked
 from .trl_loading import in_a_step, module_of, trainer, utils
 
 _HEAD_OUTPUTS = ("log_probs", "entropy", "log_sum_sq_probs", "mean_logits", "is_top1")

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from bystander.harness.gates.any_release import part, unsupported_if
 from bystander.properties import Total
 
-from .shared import accumulation_steps, head, part, unsupported_if
+from .shared import accumulation_steps, head
 from .trl_loading import Inputs, in_a_step, module_of, reads_tool_mask, require_settings, trainer
 
 _CLIPS = {"epsilon_low": 0.2, "epsilon_high": 0.2}

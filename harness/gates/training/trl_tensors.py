@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .shared import call_with_all, part
+from bystander.harness.gates.any_release import call_with_all, part
+
 from .trl_loading import utils
 
 

@@ -7,7 +7,8 @@ import numpy as np
 from hypothesis import assume
 from torch import Tensor
 
-from .shared import Settings, call, call_with_all, part, unsupported_if
+from bystander.harness.gates.any_release import Settings, call, call_with_all, part, unsupported_if
+
 from .verl_losses import PASSES_COUNTS
 
 _ALGORITHM = Settings(gamma=0.9, lam=0.8, gdpo_reward_keys=["score"])

@@ -8,8 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from bystander.harness import stand_ins
-
-from .shared import Settings
+from bystander.harness.gates.any_release import Settings
 
 
 class Batch(dict[str, Any]):

@@ -6,21 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from bystander.harness.gates.any_release import Settings, call, takes, unsupported_if
 from bystander.properties import Total
 
-from .shared import (
-    Settings,
-    accumulation_steps,
-    call,
-    parameters,
-    rows_with_padding,
-    unsupported_if,
-    world_size,
-)
+from .shared import accumulation_steps, rows_with_padding, world_size
 from .verl_loading import core_algos, torch_functional
 
 # Newer trainers give each loss the whole batch's counts. Older ones scale it by the micro-batch's share.
-PASSES_COUNTS = "batch_num_tokens" in parameters(core_algos.agg_loss)
+PASSES_COUNTS = takes(core_algos.agg_loss, "batch_num_tokens")
 
 # With verl's share of 0.0002, the number of tokens to clip is 1 in any batch of under 10,000.
 _CLIP_COV = {"clip_cov_ratio": 0.3, "clip_cov_lb": 0.013, "clip_cov_ub": 5.0}

@@ -11,9 +11,9 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from bystander.harness.gates.any_release import Settings, part, unsupported_if
 from bystander.properties import Total
 
-from .shared import Settings, part, unsupported_if
 from .verl_loading import Batch
 from .verl_losses import ACTOR, counts
 
