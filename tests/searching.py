@@ -21,11 +21,13 @@ class Searcher(ExitStack):
         self.family = family
         self.examined = examine(resolve(str(subject), self, [str(gate) for gate in gates], Wanted(with_deps)))
 
-    def __call__(self, target, law="*", seeds=(0,), backends=("torch", "interpreter"), **settings):
-        """The results at the `ci` profile, with no corpus, and by default on the CPU."""
+    def __call__(self, target, law="*", seeds=(0,), backends=("torch", "interpreter"), saved=(), **settings):
+        """The results at the `ci` profile, and by default on the CPU."""
         selection = Selection([f"{self.family}.{law}"], [target], backends)
         jobs = [
-            job for seed in seeds for job in plan_jobs(self.examined, selection, Settings(seed, **settings))
+            job
+            for seed in seeds
+            for job in plan_jobs(self.examined, selection, Settings(seed, **settings), saved)
         ]
         assert jobs
         results = [run_job(job) for job in jobs]

@@ -81,16 +81,20 @@ jobs:
       - run: .venv/bin/bystander check --corpus tests/corpus --markdown "$GITHUB_STEP_SUMMARY"
         if: ${{ !cancelled() }}
 
-  findings:
+  long-tests:
     runs-on: ubuntu-latest
     timeout-minutes: 360
+    strategy:
+      fail-fast: false
+      matrix:
+        run: [make test-findings, make test-verdicts]
     steps:
       - uses: actions/checkout@v7
       - uses: actions/setup-python@v7
         with:
           python-version: "3.12"
           cache: pip
-      - run: make test-findings
+      - run: ${{ matrix.run }}
 
   newest:
     name: newest ${{ matrix.checked }}

@@ -12,10 +12,17 @@ from bystander.harness.gates.own.faults.fault import Fault, Patch
 from bystander.harness.gates.own.faults.planting import plant
 from bystander.harness.table import OWN_CODE
 from bystander.properties import LAWS
+from tests.planted.faults import seeded_few
+
+ON_A_GPU = [name for name, fault in FAULTS.items() if fault.backend == "cuda"]
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(f.name, marks=[pytest.mark.gpu] * (f.backend == "cuda")) for f in FAULTS.values()]
+    "name",
+    [
+        *seeded_few([name for name in FAULTS if name not in ON_A_GPU]),
+        *(pytest.param(name, marks=pytest.mark.gpu) for name in ON_A_GPU),
+    ],
 )
 def test_fault_is_caught(name, serially, cleanup):
     if FAULTS[name].backend == "interpreter":

@@ -8,16 +8,16 @@ from bystander.harness import CannotRun
 from bystander.properties import PerRow, PerToken
 from tests.masked.gates.arranged import CORRECT, LAW_OF
 from tests.masked.test_declaring import laws, target
+from tests.planted.faults import NIGHTLY, seeded_few
 from tests.searching import explained, statuses
 
 GATE = "arranged.py"
-SLOW = [pytest.mark.findings, pytest.mark.download]
 
 
 @pytest.mark.parametrize("name", CORRECT)
 @pytest.mark.parametrize(
     "settings",
-    [{"examples": 15, "large": False}, pytest.param({"seeds": range(3)}, marks=SLOW)],
+    [{"examples": 15, "large": False}, pytest.param({"seeds": range(3)}, marks=NIGHTLY)],
     ids=["a few cases", "three seeds"],
 )
 def test_correct_code_holds(search, name, settings):
@@ -25,7 +25,7 @@ def test_correct_code_holds(search, name, settings):
     assert [explained(result) for result in results if result.status != "held" or result.unstable] == []
 
 
-@pytest.mark.parametrize("name", LAW_OF)
+@pytest.mark.parametrize("name", seeded_few(LAW_OF))
 def test_a_fault_is_caught_shrunk_and_fits_a_screen(search, name):
     (result,) = search(name, LAW_OF[name])
     assert (*statuses([result]), result.unstable) == ("broken", False)
@@ -33,7 +33,7 @@ def test_a_fault_is_caught_shrunk_and_fits_a_screen(search, name):
     assert len(result.failure.detail) < 40
 
 
-@pytest.mark.parametrize("name", [pytest.param(name, marks=SLOW) for name in LAW_OF])
+@pytest.mark.parametrize("name", [pytest.param(name, marks=NIGHTLY) for name in LAW_OF])
 def test_a_fault_is_caught_on_nine_more_seeds(search, name):
     assert statuses(search(name, LAW_OF[name], range(1, 10), shrink=False)) == ["broken"] * 9
 

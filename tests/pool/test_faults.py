@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.planted.faults import NIGHTLY, seeded_few
 from tests.searching import Searcher, statuses
 
 SMALL = Path(__file__).with_name("small")
@@ -17,7 +18,7 @@ SMALL = Path(__file__).with_name("small")
 
 def seeds(offline, in_full):
     """A long run needs no download, and carries that mark too so that the offline suite skips it."""
-    long = pytest.param(range(in_full), marks=[pytest.mark.findings, pytest.mark.download], id="every seed")
+    long = pytest.param(range(in_full), marks=NIGHTLY, id="every seed")
     return pytest.mark.parametrize("seeds", [pytest.param(range(offline), id="few seeds"), long])
 
 
@@ -28,9 +29,9 @@ def search():
 
 
 @seeds(2, 10)
-@pytest.mark.parametrize(("fault", "law"), FAULTS)
-def test_a_planted_fault_is_caught(search, fault, law, seeds):
-    results = search(fault, law, seeds, shrink=False)
+@pytest.mark.parametrize("fault_and_law", seeded_few(FAULTS))
+def test_a_planted_fault_is_caught(search, fault_and_law, seeds):
+    results = search(*fault_and_law, seeds, shrink=False)
     assert statuses(results) == ["broken"] * len(seeds)
     assert not any(result.unstable for result in results)
 

@@ -5,17 +5,17 @@ import json
 import pytest
 
 from bystander.properties import LAWS
+from tests.planted.faults import NIGHTLY, seeded_few
 from tests.searching import explained, statuses
 from tests.stream.gates.streams import CORRECT, LAW_OF
 
 GATE = "streams.py"
-SLOW = [pytest.mark.findings, pytest.mark.download]
 
 
 @pytest.mark.parametrize("name", CORRECT)
 @pytest.mark.parametrize(
     "settings",
-    [{"examples": 15, "large": False}, pytest.param({"seeds": range(20), "profile": "quick"}, marks=SLOW)],
+    [{"examples": 15, "large": False}, pytest.param({"seeds": range(20), "profile": "quick"}, marks=NIGHTLY)],
     ids=["a few cases", "twenty seeds"],
 )
 def test_correct_code_holds(search, name, settings):
@@ -27,7 +27,7 @@ def test_every_law_has_a_planted_fault():
     assert {f"stream.{law}" for law in LAW_OF.values()} == {id for id in LAWS if id.startswith("stream.")}
 
 
-@pytest.mark.parametrize("name", LAW_OF)
+@pytest.mark.parametrize("name", seeded_few(LAW_OF))
 def test_a_fault_is_caught_and_shrunk(search, name):
     (result,) = search(name, LAW_OF[name])
     assert (*statuses([result]), result.unstable) == ("broken", False)
@@ -36,7 +36,7 @@ def test_a_fault_is_caught_and_shrunk(search, name):
     assert max(lengths) <= (300 if "256" in name else 5)
 
 
-@pytest.mark.parametrize("name", [pytest.param(name, marks=SLOW) for name in LAW_OF])
+@pytest.mark.parametrize("name", [pytest.param(name, marks=NIGHTLY) for name in LAW_OF])
 def test_a_fault_is_caught_on_nine_more_seeds(search, name):
     results = search(name, LAW_OF[name], range(1, 10), profile="quick", shrink=False)
     assert statuses(results) == ["broken"] * 9

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.conftest import run_in_this_process
+from tests.planted.faults import NIGHTLY
 
 from .running import mistakes
 from .specimens import specimen
@@ -24,10 +25,9 @@ from .specimens import specimen
         ("stream", "broken", [29]),
     ],
 )
-def test_specimens_get_their_verdicts(kind, verdict, numbers, here):
+@pytest.mark.parametrize("profile", ["quick", pytest.param("ci", marks=NIGHTLY)])
+def test_specimens_get_their_verdicts(kind, verdict, numbers, profile, here):
     batch = [specimen(kind, number) for number in numbers]
     assert {each.verdict for each in batch} == {verdict}
-    # Arrangements and streams have more laws, and some arrangements start ranks.
-    profile = "quick" if kind in ("arrangement", "stream") else "ci"
     found = mistakes(batch, here, profile=profile, run=run_in_this_process)
     assert not found, "\n".join(map(str, found))
