@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from filelock import FileLock
 
 from bystander.accelerated import Request
 
@@ -80,9 +81,21 @@ def draw_mix():
 
 @pytest.fixture(scope="session")
 def run_ranks(tmp_path_factory):
-    """Runs a script of this folder once for each rank. Returns, for each scenario, what every rank saw."""
+    """Runs a script of this folder once for each rank. Returns, for each scenario, what every rank saw.
 
-    def run(script, size, last_exit_code=0):
+    The first of xdist's workers to ask runs it, and the others read what it saw.
+    """
+    own = tmp_path_factory.getbasetemp()
+    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+
+    def run_once(script, size, last_exit_code=0):
+        seen = shared / f"{script} on {size} ranks.json"
+        with FileLock(seen.with_suffix(".lock")):
+            if not seen.exists():
+                seen.write_text(json.dumps(run(script, size, last_exit_code)))
+        return json.loads(seen.read_text())
+
+    def run(script, size, last_exit_code):
         folder, path = tmp_path_factory.mktemp("ranks"), str(Path(__file__).with_name(script))
         # The server imports these once and holds no threads, so forking from it is quick and safe.
         context = multiprocessing.get_context("forkserver" if os.name == "posix" else "spawn")
@@ -105,7 +118,7 @@ def run_ranks(tmp_path_factory):
         seen = [json.loads((folder / f"{rank}.json").read_text()) for rank in range(size)]
         return {scenario: [each.get(scenario) for each in seen] for scenario in seen[0]}
 
-    return run
+    return run_once
 
 
 @pytest.fixture

@@ -1,7 +1,5 @@
 """Ranks that share a model, over gloo on loopback, against one process that runs every row alone."""
 
-from functools import cache
-
 import pytest
 import torch
 
@@ -14,8 +12,7 @@ WRAPPERS = ["ddp", "fsdp"]
 def seen(run_ranks):
     """What each rank saw in a scenario of shared_model_script.py."""
     pytest.importorskip("peft")
-    run = cache(lambda size: run_ranks("shared_model_script.py", size))
-    return lambda scenario, size=2: run(size)[scenario]
+    return lambda scenario, size=2: run_ranks("shared_model_script.py", size)[scenario]
 
 
 def assert_right(outcomes, tolerance=TOLERANCE):
