@@ -183,3 +183,19 @@ def test_a_kernel_takes_a_mistake_and_its_launch_is_the_cause(mutate, report, he
     (here / "code_.py").write_text(KERNEL.replace("!= 0", ">= 0"))
     (result,) = report("check", "--gate", "gate.py", *options, expect=1)["results"]
     assert (result["cause"]["line"], result["cause"]["sure"]) == (14, True)
+
+
+def test_an_installed_package_must_be_named_as_the_subject(bystander, here):
+    (here / "gate.py").write_text("""
+import torch
+from bystander.harness import Gate
+from bystander.properties import PerToken
+gate = Gate()
+@gate.masked({"labels": PerToken(0, 1, dtype=int, pad=-100), "x": PerToken(shape=(2,))}, output="scalar")
+def loss(x, labels): return torch.nn.functional.cross_entropy(x.mT, labels)
+""")
+    options = ("--gate", "gate.py", "--law", "masked.values-inert", "--examples", 3)
+    for command, code in (("check", 0), ("mutate", 2)):
+        assert "name its release as the subject: PROJECT==VERSION" in bystander(
+            command, *options, expect=code
+        )

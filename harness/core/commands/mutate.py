@@ -79,8 +79,8 @@ class Mutation:
             return "no law holds without a mistake, so none can catch one. `bystander check` shows why"
         if not self.planted and not self.examined.footprint.files:
             return (
-                "the gate's own lines use no mask, lengths, boundaries, state or collective by name. To plant "
-                "mistakes in an installed package, name its release: bystander mutate PROJECT==VERSION --gate ..."
+                "the gate's own lines use no mask, lengths, boundaries, state or collective by name. "
+                "To plant mistakes in an installed package, name its release as the subject: PROJECT==VERSION"
             )
         if not self.planted:
             return (

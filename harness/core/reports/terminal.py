@@ -50,7 +50,7 @@ class Findings:
 
 
 def _with_its_target(result: Result) -> str:
-    """A law such as `arena.slot-reuse` names its target already."""
+    """A law whose id starts with its target needs no more."""
     is_named = result.label != result.law or result.law.startswith(f"{result.target}.")
     return result.label if is_named else f"{result.law} of {result.target}"
 
@@ -65,7 +65,9 @@ def show_laws_of_each_subject(report: Report) -> None:
             backends = ", ".join(result.backend for result in own)
             totals = (sum(r.examples for r in own), f"{sum(r.seconds for r in own):.1f}")
             remarks = "; ".join(filter(None, [backends, *wording.caveats(own)]))
-            rows.append((_with_its_target(own[0]) if has_targets else law, wording.verdict_of(own), *totals, remarks))
+            rows.append(
+                (_with_its_target(own[0]) if has_targets else law, wording.verdict_of(own), *totals, remarks)
+            )
         table(("law", "result", "examples", "seconds", "backends and remarks"), rows)
         say(*filter(None, [wording.reached_line(results)]))
 
