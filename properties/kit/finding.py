@@ -71,7 +71,7 @@ class Finding:
     refusal: bool = False
     """The subject gives no answer however the case is arranged. That counts only if a base gives one."""
     doubt: str = ""
-    """Why this may be the gate's mistake. It is then an error, unless a known entry says that it is meant."""
+    """Why this may be the gate's mistake. It is then no finding, unless a known entry says it is meant."""
     cause: Cause | None = None
 
     def is_inherited_from(self, old: "Finding") -> bool:

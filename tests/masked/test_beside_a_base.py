@@ -97,6 +97,17 @@ gate.known("masked.padding-inert", "it is meant", output="result[0]")
     ]
 
 
+def test_a_random_output_hides_no_finding_and_passes_beside_none(bystander, report, pair, here):
+    result = f"(torch.dropout(x, 0.5, True)[mask].sum(), {LEAKY})"
+    options = (*pair(result, result), *LAW, "--seed", "1")
+    (found,) = report("check", "new", *options, expect=1)["results"]
+    assert [each["output"] for each in found["findings"]] == ["result[1]"]
+    assert found["note"].startswith("not judged: result[0]. loss draws random numbers by position")
+    (here / "known.txt").write_text("masked.padding-inert output=result[1]\n")
+    assert "Call .eval()" in bystander("check", "new", *options, "--known", "known.txt", expect=2)
+    assert "Call .eval()" in bystander("check", "new", *options, "--base", "old", expect=2)
+
+
 def test_a_typo_in_one_branch_of_the_gate_is_an_error(bystander, pair, write_gate):
     pair(CORRECT, CORRECT)
     options = write_gate(GATE.replace("return ", "return x.summ() if not mask.any(1).all() else "), "typo.py")

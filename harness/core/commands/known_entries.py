@@ -45,7 +45,6 @@ def review(known: Sequence[Known], corpus: Sequence[SavedCase], subjects: Sequen
 
 
 def mark_known(entries: Sequence[Known], results: Sequence[Result]) -> None:
-    """A finding that may be the gate's mistake becomes an error, unless an entry says that it is meant."""
     for result in results:
         own = sorted(
             (entry for entry in entries if covers(entry, result)), key=lambda entry: not entry.output
@@ -53,10 +52,23 @@ def mark_known(entries: Sequence[Known], results: Sequence[Result]) -> None:
         if result.status == "broken":
             for each in result.counterexamples:
                 each.known = next((entry for entry in own if entry.covers_output(each.finding.output)), None)
-        if doubts := [
-            each.finding.doubt for each in result.counterexamples if each.finding.doubt and not each.known
-        ]:
-            result.status, result.note, result.counterexamples = "error", f"{result.target} {doubts[0]}", []
+        _set_doubts_aside(result)
+
+
+def _set_doubts_aside(result: Result) -> None:
+    """A finding that may be the gate's mistake is an error, unless an entry says that it is meant.
+
+    Where another output fails the run anyway, that finding stands, and the doubt becomes a note.
+    """
+    doubtful = [each for each in result.counterexamples if each.finding.doubt and not each.known]
+    if not doubtful:
+        return
+    reason = f"{result.target} {doubtful[0].finding.doubt}"
+    result.counterexamples = [each for each in result.counterexamples if each not in doubtful]
+    if result.fails:
+        result.note = f"not judged: {', '.join(each.finding.output for each in doubtful)}. {reason}"
+    else:
+        result.status, result.note, result.counterexamples = "error", reason, []
 
 
 def unmute_if_worse(result: Result, on_base: Result) -> None:
