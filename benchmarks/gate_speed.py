@@ -127,7 +127,7 @@ def _unpack_release(folder: Path) -> str:
     return str(folder / "release")
 
 
-def _masked_rows(folder: Path) -> Iterator[Row]:
+def _masked_rows(folder: Path, release_path: str) -> Iterator[Row]:
     def gate(vocabulary: int, options: str = "") -> tuple[str, ...]:
         (folder / "masked.py").write_text(MASKED.format(vocabulary=vocabulary, options=options))
         return "--gate", "masked.py", "--seed", "0"
@@ -141,7 +141,7 @@ def _masked_rows(folder: Path) -> Iterator[Row]:
 
     one_law = ("--law", "masked.padding-inert")
     ours = _check(folder, *gate(32_000), *one_law)
-    release = _check(folder, *gate(32_000), *one_law, PYTHONPATH=_unpack_release(folder))
+    release = _check(folder, *gate(32_000), *one_law, PYTHONPATH=release_path)
     yield Row("one law with shape=(32000,)", "s", ours, peer=release, peer_name=RELEASE, min_speedup=5)
 
     def seconds_a_token(tokens: int) -> float:
@@ -167,5 +167,9 @@ def suite() -> Iterator[Row]:
         for what, gate, most_seconds in (("without", "gate.py", 3), ("with", "torch_gate.py", 10)):
             seconds = statistics.median(_check(folder, "--gate", gate) for _ in range(REPEATS))
             yield Row(f"a small gate {what} torch, on two cores", "s", seconds, max_value=most_seconds)
-        yield from _masked_rows(folder)
-        yield Row("bystander check, on two cores", "s", _check(folder), max_value=60)
+        release_path = _unpack_release(folder)
+        yield from _masked_rows(folder, release_path)
+        ours, release = _check(folder), _check(folder, PYTHONPATH=release_path)
+        yield Row(
+            "bystander check, on two cores", "s", ours, peer=release, peer_name=RELEASE, min_speedup=4 / 3
+        )
