@@ -155,8 +155,8 @@ def _masked_rows(folder: Path, release_path: str) -> Iterator[Row]:
 
 
 def suite() -> Iterator[Row]:
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
         for file, text in {
             "gate.py": GATE,
             "torch_gate.py": f"import torch\n{GATE}",
@@ -170,6 +170,5 @@ def suite() -> Iterator[Row]:
         release_path = _unpack_release(folder)
         yield from _masked_rows(folder, release_path)
         ours, release = _check(folder), _check(folder, PYTHONPATH=release_path)
-        yield Row(
-            "bystander check, on two cores", "s", ours, peer=release, peer_name=RELEASE, min_speedup=4 / 3
-        )
+        name = "bystander check, on two cores"
+        yield Row(name, "s", ours, peer=release, peer_name=RELEASE, min_speedup=4 / 3, max_value=60)
