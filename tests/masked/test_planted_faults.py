@@ -5,6 +5,7 @@ import pytest
 from bystander.properties import LAWS
 from tests.masked.gates import arranged
 from tests.masked.gates.faulty import LAW_OF
+from tests.planted.faults import NIGHTLY
 from tests.searching import statuses
 
 GATE = "faulty.py"
@@ -20,7 +21,7 @@ def test_every_law_has_a_fault_of_a_thousandth():
 @pytest.mark.parametrize("target", LAW_OF)
 @pytest.mark.parametrize(
     "seeds",
-    [[0], pytest.param(range(1, 10), marks=[pytest.mark.findings, pytest.mark.download])],
+    [[0], pytest.param(range(1, 10), marks=NIGHTLY)],
     ids=["one seed", "nine more"],
 )
 def test_fault_is_caught(search, target, seeds):

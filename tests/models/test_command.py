@@ -9,8 +9,8 @@ import pytest
 
 from bystander.harness import CannotRun
 from tests.conftest import replay_command
+from tests.planted.faults import NIGHTLY
 
-SLOW = [pytest.mark.download, pytest.mark.findings]
 ENCODER = ["held", "unsupported", "held", "unsupported", "unsupported"]
 ENCODER_DECODER = ["held", "unsupported", "unsupported", "held", "held"]
 
@@ -99,8 +99,8 @@ def hub():
     ("name", "offline", "cause"),
     [
         ("someone/gated", "0", "gated repo"),
-        pytest.param("lama", "0", "For the architecture, write --tiny llama", marks=SLOW),
-        pytest.param("someone/model", "1", "couldn't connect", marks=SLOW),
+        pytest.param("lama", "0", "For the architecture, write --tiny llama", marks=NIGHTLY),
+        pytest.param("someone/model", "1", "couldn't connect", marks=NIGHTLY),
     ],
 )
 def test_a_checkpoint_that_cannot_be_had_is_exit_2(bystander, here, hub, name, offline, cause):
@@ -129,11 +129,11 @@ def test_it_needs_names_or_all(bystander, arguments):
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
-        pytest.param("distilbert/distilgpt2", ["held"] * 5, marks=SLOW),
+        pytest.param("distilbert/distilgpt2", ["held"] * 5, marks=NIGHTLY),
         pytest.param("sentence-transformers/all-MiniLM-L6-v2", ENCODER, marks=pytest.mark.download),
-        pytest.param("google-t5/t5-small", ENCODER_DECODER, marks=SLOW),
-        pytest.param("openai/whisper-tiny", ENCODER_DECODER, marks=SLOW),
-        pytest.param("facebook/wav2vec2-base-960h", ["broken", *["unsupported"] * 4], marks=SLOW),
+        pytest.param("google-t5/t5-small", ENCODER_DECODER, marks=NIGHTLY),
+        pytest.param("openai/whisper-tiny", ENCODER_DECODER, marks=NIGHTLY),
+        pytest.param("facebook/wav2vec2-base-960h", ["broken", *["unsupported"] * 4], marks=NIGHTLY),
     ],
 )
 def test_a_checkpoints_row(bystander, name, expected):
