@@ -10,7 +10,7 @@ from torch.nn.attention.flex_attention import AuxRequest, flex_attention
 from torch.nn.functional import pad, scaled_dot_product_attention
 
 from .refusals import cannot_share, check_default_scale, check_keywords
-from .tree import Tree
+from .tree import DENSE_BLOCK_TOKENS, Tree
 
 # Both the name under which transformers finds `_attend`, and the keyword that carries a Pass down to it.
 NAME = "bystander_tree"
@@ -155,8 +155,24 @@ def _dense(
     softcap: float | None,
     sinks: torch.Tensor | None,
 ) -> torch.Tensor:
-    mask = tree.dense_mask(window)
     key, value = (part.repeat_interleave(query.shape[1] // part.shape[1], dim=1) for part in (key, value))
+    blocks = zip(query.split(DENSE_BLOCK_TOKENS, dim=2), tree.dense_blocks(window), strict=True)
+    outputs = [
+        _masked(own, key[:, :, keys], value[:, :, keys], mask, scale, softcap, sinks)
+        for own, (keys, mask) in blocks
+    ]
+    return torch.cat(outputs, dim=2)
+
+
+def _masked(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    mask: torch.Tensor,
+    scale: float,
+    softcap: float | None,
+    sinks: torch.Tensor | None,
+) -> torch.Tensor:
     if softcap is None and sinks is None:
         return scaled_dot_product_attention(query, key, value, attn_mask=mask, scale=scale)
     scores = query @ key.mT * scale

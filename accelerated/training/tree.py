@@ -1,6 +1,7 @@
 """Which packed rows may attend to which: a token sees its ancestors and itself."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -9,6 +10,16 @@ from torch.nn.attention.flex_attention import BlockMask
 from ..planner import PackedGroup
 
 BLOCK_TOKENS = 128
+DENSE_BLOCK_TOKENS = 256
+
+
+class DenseBlock(NamedTuple):
+    """What a block of consecutive rows attends to."""
+
+    keys: slice
+    """From their first ancestor on. To pick out the ancestors alone would copy them for the backward."""
+    mask: torch.Tensor
+    """[rows, keys] bool."""
 
 
 def upload(values: torch.Tensor | np.ndarray, device: torch.device) -> torch.Tensor:
@@ -50,7 +61,7 @@ class Tree:
         self._positions[: self.length] = group.positions.numpy()
         self._ends = subtree_ends(self._positions)
         self._device = device
-        self._dense: dict[int | None, torch.Tensor] = {}
+        self._dense: dict[int | None, list[DenseBlock]] = {}
         self._blocks: dict[int | None, BlockMask] = {}
 
     def _rule(self, window: int | None) -> Callable[..., torch.Tensor]:
@@ -69,11 +80,15 @@ class Tree:
 
         return recent
 
-    def dense_mask(self, window: int | None) -> torch.Tensor:
-        """[length, length] bool."""
+    def dense_blocks(self, window: int | None) -> list[DenseBlock]:
+        """One for each `DENSE_BLOCK_TOKENS` rows. Most of a single mask would be False."""
         if window not in self._dense:
-            rows = torch.arange(self.length, device=self._device)
-            self._dense[window] = self._rule(window)(0, 0, rows[:, None], rows)
+            rule, rows, blocks = self._rule(window), torch.arange(self.length, device=self._device), []
+            for start in range(0, self.length, DENSE_BLOCK_TOKENS):
+                stop = start + DENSE_BLOCK_TOKENS
+                keys = slice(int(np.argmax(self._ends > start)), stop)
+                blocks.append(DenseBlock(keys, rule(0, 0, rows[start:stop, None], rows[keys])))
+            self._dense[window] = blocks
         return self._dense[window]
 
     def block_mask(self, window: int | None) -> BlockMask:

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from bystander.accelerated import ModelShape, Planner
-from bystander.accelerated.training.tree import BLOCK_TOKENS, Tree
+from bystander.accelerated.training.tree import BLOCK_TOKENS, DENSE_BLOCK_TOKENS, Tree
 
 
 def ancestors(group, window):
@@ -32,7 +32,10 @@ def test_masks_show_exactly_the_ancestors(longest, window, draw_mix):
         requests = [replace(request, logits=True, no_grad=True) for request in draw_mix(seed, 10, longest)]
         (group,) = Planner(ModelShape(8, 1, 300, 4), tp=4).plan(requests).groups
         tree, expected = Tree(group, torch.device("cpu")), ancestors(group, window)
-        assert torch.equal(tree.dense_mask(window), expected)
+        dense = torch.zeros_like(expected)
+        for own, block in zip(dense.split(DENSE_BLOCK_TOKENS), tree.dense_blocks(window), strict=True):
+            own[:, block.keys] = block.mask
+        assert torch.equal(dense, expected)
 
         mask, rows = tree.block_mask(window), torch.arange(tree.padded_length)
         partial = expand(mask.kv_num_blocks, mask.kv_indices)
