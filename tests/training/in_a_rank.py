@@ -1,5 +1,6 @@
 """What the scripts that `run_ranks` starts have in common."""
 
+import gc
 import json
 import os
 import sys
@@ -20,6 +21,7 @@ def join_group(rank, size, folder):
 
 def record(scenarios, rank, folder):
     """Saves each result or error as it comes, because a scenario may end the process."""
+    gc.freeze()  # Each trainer starts a full collection, which would scan torch and transformers.
     outcomes = {}
     for name, scenario in scenarios.items():
         try:

@@ -12,7 +12,7 @@ from bystander.accelerated import ModelShape, PackedModel, Planner, Request
 from bystander.accelerated.training import attention, head
 from bystander.accelerated.training.head import Head
 from bystander.accelerated.training.outputs import group_outputs
-from bystander.accelerated.training.tree import Tree
+from bystander.accelerated.training.tree import DENSE_BLOCK_TOKENS, Tree
 from tests.training.alone import TOLERANCE, assert_close, assert_same, gradients, run_alone, tensors
 from tests.training.recomputation import recompute_activations
 
@@ -44,6 +44,18 @@ def test_packed_equals_alone(kind, make_model, draw_mix):
         requests = draw_mix(seed)
         plan = Planner(packed.shape, tp=1 + seed % 4).plan(requests)
         assert_same(model, packed(plan), [run_alone(model, request) for request in requests])
+
+
+@pytest.mark.parametrize("kind", ["llama", "gemma2", "gpt_oss"])
+def test_that_holds_over_several_blocks_of_the_dense_mask(kind, make_model, draw_mix):
+    # Every expert is chosen, because over hundreds of rows rounding could swap two of them.
+    every_expert = {"num_local_experts": 2} if kind == "gpt_oss" else {}
+    model = make_model(kind, **ARCHITECTURES[kind] | every_expert)
+    requests = [replace(each, top_k=None, logits=True) for each in draw_mix(0, 9, 300)]
+    packed = PackedModel(model)
+    plan = Planner(packed.shape).plan(requests)
+    assert max(group.packed_tokens for group in plan.groups) > 2 * DENSE_BLOCK_TOKENS
+    assert_same(model, packed(plan), [run_alone(model, request) for request in requests])
 
 
 @pytest.mark.gpu
