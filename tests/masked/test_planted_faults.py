@@ -5,7 +5,7 @@ import pytest
 from bystander.properties import LAWS
 from tests.masked.gates import arranged
 from tests.masked.gates.faulty import LAW_OF
-from tests.planted.faults import NIGHTLY
+from tests.planted.faults import NIGHTLY, seeded_few
 from tests.searching import statuses
 
 GATE = "faulty.py"
@@ -18,7 +18,7 @@ def test_every_law_has_a_fault_of_a_thousandth():
     assert small == {law.id for law in LAWS.values() if law.part == "masked"}
 
 
-@pytest.mark.parametrize("target", LAW_OF)
+@pytest.mark.parametrize("target", seeded_few(LAW_OF))
 @pytest.mark.parametrize(
     "seeds",
     [[0], pytest.param(range(1, 10), marks=NIGHTLY)],

@@ -51,12 +51,13 @@ class Planted(NamedTuple):
 
 def planted_faults():
     from bystander.harness.gates.own.faults.catalogue import FAULTS
-    from tests.masked.gates import arranged
+    from tests.masked.gates import arranged, faulty
     from tests.pool import test_faults as pool
     from tests.stream.gates import streams
 
     own = [Planted(each.name, each.law, backend=each.backend) for each in FAULTS.values()]
     small = [
+        ("masked", TESTS / "masked/gates/faulty.py", faulty.LAW_OF.items()),
         ("masked", TESTS / "masked/gates/arranged.py", arranged.LAW_OF.items()),
         ("stream", TESTS / "stream/gates/streams.py", streams.LAW_OF.items()),
         ("pool", TESTS / "pool/small/gate.py", pool.FAULTS),

@@ -18,7 +18,7 @@ SMALL = Path(__file__).with_name("small")
 
 def seeds(offline, in_full):
     """A long run needs no download, and carries that mark too so that the offline suite skips it."""
-    long = pytest.param(range(in_full), marks=NIGHTLY, id="every seed")
+    long = pytest.param(range(offline, in_full), marks=NIGHTLY, id="the other seeds")
     return pytest.mark.parametrize("seeds", [pytest.param(range(offline), id="few seeds"), long])
 
 
