@@ -4,11 +4,18 @@ import os
 import sysconfig
 from dataclasses import dataclass
 from importlib.machinery import all_suffixes
+from importlib.util import find_spec
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parents[2]
 HARNESS_FOLDERS = tuple(f"{_PACKAGE / name}{os.sep}" for name in ("harness", "properties", "reference"))
 _LIBRARY_FOLDERS = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib"))
+# Every case runs through these, and `pip install --target` puts them in a folder of any name.
+_OUR_LIBRARIES = tuple(
+    folder + os.sep
+    for spec in map(find_spec, ("hypothesis", "numpy", "torch", "triton"))
+    for folder in (spec and spec.submodule_search_locations) or ()
+)
 
 
 def is_installed(path: str) -> bool:
@@ -21,7 +28,7 @@ def installed_package(path: str) -> str:
 
 
 def is_library(path: str) -> bool:
-    return path.startswith((*_LIBRARY_FOLDERS, "<")) or is_installed(path)
+    return path.startswith((*_LIBRARY_FOLDERS, *_OUR_LIBRARIES, "<")) or is_installed(path)
 
 
 def is_code(name: str) -> bool:

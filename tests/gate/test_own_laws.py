@@ -1,7 +1,9 @@
 """`gate.law`: its cases, whose fault a failure is, and mistakes in the gate."""
 
 import re
+from pathlib import Path
 
+import hypothesis
 import pytest
 
 from bystander.harness.core.engine.process import LOAD_SECONDS
@@ -95,6 +97,15 @@ def test_a_mistake_in_the_gate_is_an_error_with_its_line(write, bystander, text,
     output = bystander("check", "--gate", "gate.py", "--timeout", 0.3, expect=2)
     assert re.search(cause, output), output
     assert line is None or f"gate.py:{line})" in output
+
+
+def test_that_holds_with_hypothesis_in_a_folder_of_any_name(write, bystander, tmp_path):
+    """As after `pip install --target`."""
+    (tmp_path / "libraries").mkdir()
+    (tmp_path / "libraries/hypothesis").symlink_to(Path(hypothesis.__file__).parent)
+    write(gate=law("pass", '{"n": st.integers(5, 1)}'), mine="def work(n): pass\ndef lazy(): pass")
+    output = bystander("check", "--gate", "gate.py", expect=2, PYTHONPATH=str(tmp_path / "libraries"))
+    assert "gate.py:8)" in output
 
 
 TARGETS = """
