@@ -4,6 +4,9 @@ import textwrap
 
 import pytest
 
+from bystander.harness.core.commands.mutate import Fate, Mutation, Planted
+from bystander.harness.core.engine.records import Settings
+from bystander.harness.core.reports.mutation import _summary
 from bystander.harness.table import mutants_of
 
 HEAD = """
@@ -199,3 +202,15 @@ def loss(x, labels): return torch.nn.functional.cross_entropy(x.mT, labels)
         assert "name its release as the subject: PROJECT==VERSION" in bystander(
             command, *options, expect=code
         )
+
+
+@pytest.mark.parametrize(
+    ("other", "summary"),
+    [
+        (Fate.MISSED, "1 of 2 mistakes caught (50%) (seed"),
+        (Fate.UNDECIDED, "1 of 2 mistakes caught (at least 50%), with 1 of those not tried to the end"),
+    ],
+)
+def test_the_share_is_a_lower_bound_if_a_mistake_was_not_tried_to_the_end(other, summary):
+    planted = [Planted(None, [], fate) for fate in (Fate.CAUGHT, other)]
+    assert _summary(Mutation(Settings(0), None, [], 0, planted)).startswith(summary)
