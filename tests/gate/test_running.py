@@ -125,3 +125,48 @@ def test_control_gives_each_side_its_share_of_the_budget(write, report):
     options = ("--gate", "gate.py", "--examples", 100_000, "--budget", 8)
     results = report("control", "--old", "old", "--new", "new", *options, expect=0)["results"]
     assert [each["verdict"] for each in results] == ["fixed", "held"]
+
+
+def test_an_exception_that_breaks_several_laws_is_shown_in_full_once(write, bystander):
+    write(
+        mine="""
+        def work(n):
+            if n > 5:
+                raise ValueError("too large")
+            return 1 // n
+        """,
+        gate="""
+        import mine
+        for name, low, high in [("a", 6, 9), ("b", 7, 9), ("c", 0, 0)]:
+            @gate.law(f"{name}.works", {"n": st.integers(low, high)}, name="work")
+            def works(n):
+                assert mine.work(n) >= 0
+        """,
+    )
+    output = bystander("check", "--gate", "gate.py", "-n", 1, expect=1)
+    first, again, other = output.split(" is broken on ")[1:]
+    assert "n = 6" in first
+    assert "ValueError: too large\n  It is raised at the same line as under a.works.\n  replay: " in again
+    assert "n = 7" not in again
+    assert "n = 0" in other
+
+
+@pytest.mark.parametrize(("wrong", "status"), [(2, "broken"), (7, "error")])
+def test_a_strategy_that_raises_takes_nothing_from_the_cases_before_it(write, check, wrong, status):
+    write(
+        gate=f"""
+        import itertools
+        calls = itertools.count()
+
+        def counted(_):
+            if (n := next(calls)) >= 3:
+                raise ValueError("no more")
+            return n
+
+        @gate.law("a.counts", {{"n": st.integers().map(counted)}})
+        def counts(n):
+            assert n != {wrong}
+        """
+    )
+    (result,) = check(expect=1 if status == "broken" else 2)
+    assert result["status"] == status

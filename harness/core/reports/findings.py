@@ -105,6 +105,12 @@ def _named(found: Counterexample) -> str:
     return (found.finding.output or "the whole call") + mark
 
 
+def repeated_lines(result: Result, found: Counterexample, first: Result) -> list[str]:
+    """For an exception that was shown in full under `first`."""
+    lines = fitted([found.finding.actual, f"It is raised at the same line as under {first.label}."])
+    return [*lines, *(_replay_lines(result, found) if found.path else ())]
+
+
 def finding_lines(result: Result) -> list[str]:
     """Outputs that broke on one case are shown by the first of them."""
     every, shown = result.counterexamples, dict[str, Counterexample]()

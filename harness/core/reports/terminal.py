@@ -10,11 +10,11 @@ from ..commands.control_tests import Trials
 from ..commands.diff import Diff
 from ..commands.faults import Catch
 from ..commands.planning import Examined
-from ..engine.records import Declared, Result
+from ..engine.records import Counterexample, Declared, Result
 from . import wording
 from .causes import annotations
 from .console import STYLES, say, table
-from .findings import case_lines, finding_lines, fitted, value_lines
+from .findings import case_lines, finding_lines, fitted, repeated_lines, value_lines
 from .trials import show_trials
 
 
@@ -23,8 +23,12 @@ def _show_subject(examined: Examined, label: str = "") -> None:
     say(*wording.subject_lines(examined), indent=2)
 
 
-def _show_finding(result: Result) -> None:
+def _show_title(result: Result) -> None:
     say("", *fitted([wording.finding_title(result)]), style=STYLES[wording.status_of(result)])
+
+
+def _show_finding(result: Result) -> None:
+    _show_title(result)
     say(*finding_lines(result), indent=2)
 
 
@@ -35,17 +39,33 @@ def _conclude(line: str, exit_code: int, problems: Sequence[str] = (), warnings:
 
 
 class Findings:
-    """Prints each output that breaks a law once, for the first backend that shows it."""
+    """Prints each output that breaks a law once, for the first backend that shows it.
+
+    One exception often breaks every law of a target. Only the first of them gets its case printed.
+    """
 
     def __init__(self) -> None:
         self._shown: set[tuple[str, str, str]] = set()
+        self._first_to_raise: dict[tuple[str, ...], Result] = {}
+
+    def _earlier_law(self, result: Result, found: Counterexample) -> Result | None:
+        """One under which the same exception came from the same lines."""
+        finding = found.finding
+        if not finding.exception or not finding.where or found.unstable or found.case.before:
+            return None
+        key = (result.subject, result.target, finding.exception, *finding.where)
+        first = self._first_to_raise.setdefault(key, result)
+        return first if first.label != result.label else None
 
     def show(self, result: Result) -> None:
         keys = [(result.subject, result.label, each.finding.output) for each in result.counterexamples]
         new = [each for each, key in zip(result.counterexamples, keys, strict=True) if key not in self._shown]
         unexcused = [each for each in new if not each.known and not each.inherited]
         self._shown |= {(result.subject, result.label, each.finding.output) for each in unexcused}
-        if unexcused:
+        if len(unexcused) == 1 and (first := self._earlier_law(result, unexcused[0])):
+            _show_title(result)
+            say(*repeated_lines(result, unexcused[0], first), indent=2)
+        elif unexcused:
             _show_finding(replace(result, counterexamples=new))
 
 

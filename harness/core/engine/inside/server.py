@@ -27,7 +27,7 @@ from ...loading.importing import defines
 from ...subjects import Subject
 from ..codec import decode, encode
 from ..progress import SAMPLE_SIGNAL, Progress
-from ..records import Callback, Contents, Declared, Footprint, Job, Opened, Side
+from ..records import Callback, Contents, Declared, Drawn, Footprint, Job, Opened, Side
 from .blame import Blame
 from .draws import Draws, inside_a_test
 from .lazy_torch import stops_at_torch
@@ -172,9 +172,8 @@ class Server:
         seed = f"{job.settings.seed} {job.declared.law or job.declared.target} {first}"
         return Draws((law or target.snapshot).strategy(scope), seed, examples, target.aimed)
 
-    def draw(self, job: Job, examples: int, take: Callable[[int, str], None]) -> None:
-        """`take` gets each case, with the round in which it was drawn."""
-        self._draws(job, examples).each(take)
+    def draw(self, job: Job, examples: int, take: Callable[[list[Drawn]], None]) -> None:
+        self._draws(job, examples).in_batches(take)
 
     def shrink(
         self, job: Job, examples: int, round: int, failing: str, still_fails: Callable[[str], bool]
