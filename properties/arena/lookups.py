@@ -8,7 +8,7 @@ from ..trace import trace
 from .cases import History, Tokens
 from .probe import Probe, batch_of, oracle, probes_of
 from .protocol import ArenaSubject
-from .run import Run
+from .run import HistoryRun
 from .store import history_law
 from .strategies import brief_histories, slot_histories
 
@@ -16,7 +16,7 @@ from .strategies import brief_histories, slot_histories
 _TEXT_TOKENS = 4
 
 
-def _texts(run: Run, probe: Probe) -> Iterator[Tokens]:
+def _texts(run: HistoryRun, probe: Probe) -> Iterator[Tokens]:
     """The list's phrases run together from each of the first tokens, with a blank in a moving place."""
     vocab_size = run.history.vocab_size
     spoken = [token for phrase in probe.model.phrases.phrases[:3] for token in phrase] or [0]
@@ -29,7 +29,7 @@ def _texts(run: Run, probe: Probe) -> Iterator[Tokens]:
     yield (-1,) * _TEXT_TOKENS
 
 
-def _state_after(run: Run, probe: Probe, text: Sequence[int]) -> int:
+def _state_after(run: HistoryRun, probe: Probe, text: Sequence[int]) -> int:
     vocab_size = run.history.vocab_size
     read = [token for token in text if 0 <= token < vocab_size]
     return probe.model.states[oracle(probe.model.phrases, vocab_size).longest([*probe.node, *read])]
@@ -43,7 +43,7 @@ def _state_after(run: Run, probe: Probe, text: Sequence[int]) -> int:
     kernel=True,
 )
 def step_reads_text(subject: ArenaSubject, history: History) -> None:
-    run = Run(subject, history)
+    run = HistoryRun(subject, history)
     for _ in run:
         rows = [(probe, text) for probe in probes_of(run) for text in _texts(run, probe)]
         if not rows:
@@ -64,7 +64,7 @@ def step_reads_text(subject: ArenaSubject, history: History) -> None:
     needs=["alphas"],
 )
 def alphas_follow_ids(subject: ArenaSubject, history: History) -> None:
-    run = Run(subject, history)
+    run = HistoryRun(subject, history)
     for _ in run:
         alphas = {model.id: float32(model.alpha) for model in run.live}
         # A negative id reaches a live slot if it indexes from the end, and a large one if cut to 32 bits.

@@ -10,7 +10,7 @@ from ...reference import Tree, next_node, score_row
 from ..expect import expect_equal, expect_same_row
 from .cases import PhraseList
 from .protocol import Batch, Table
-from .run import Model, Run
+from .run import HistoryRun, Model
 
 Node = tuple[int, ...]
 
@@ -49,7 +49,7 @@ def rows_of(table: Table, batch: Batch, vocab_size: int) -> Iterator[tuple[Seque
     return zip(*table, strict=True)
 
 
-def _number_nodes(run: Run, models: Sequence[Model]) -> None:
+def _number_nodes(run: HistoryRun, models: Sequence[Model]) -> None:
     """Walk down from the root, a level a call."""
     children: dict[tuple[int, Node], list[int]] = {}
     for model in models:
@@ -78,7 +78,7 @@ def _hardest(tree: Tree, nodes: Sequence[Node], count: int) -> list[Node]:
     return list(dict.fromkeys(node for pair in zip(*rankings, strict=True) for node in pair))[:count]
 
 
-def probes_of(run: Run, models: Sequence[Model] | None = None) -> list[Probe]:
+def probes_of(run: HistoryRun, models: Sequence[Model] | None = None) -> list[Probe]:
     """Probes of these models, or of all that are live, interleaved so that neighbouring rows differ."""
     models = run.live if models is None else models
     _number_nodes(run, [model for model in models if not model.states])
@@ -92,7 +92,7 @@ def probes_of(run: Run, models: Sequence[Model] | None = None) -> list[Probe]:
     return sorted(probes, key=lambda probe: probe.node)
 
 
-def expect_oracle_rows(run: Run, probes: Sequence[Probe], table: Table) -> None:
+def expect_oracle_rows(run: HistoryRun, probes: Sequence[Probe], table: Table) -> None:
     vocab_size, eos_id = run.history.vocab_size, run.eos_id
     for probe, (scores, next_states) in zip(
         probes, rows_of(table, batch_of(probes), vocab_size), strict=True

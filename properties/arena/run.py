@@ -51,7 +51,7 @@ class Model:
         return f"the model from step {self.step} (id {self.id})"
 
 
-class Run:
+class HistoryRun:
     def __init__(self, subject: ArenaSubject, history: History) -> None:
         self.subject = subject
         self.history = history

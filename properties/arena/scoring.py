@@ -11,7 +11,7 @@ from ..expect import expect_equal, expect_same_row
 from .cases import Form, History
 from .probe import Probe, batch_of, expect_oracle_rows, expect_same_tables, probes_of, rows_of
 from .protocol import ArenaSubject, Batch, Table
-from .run import PLAIN, Run
+from .run import PLAIN, HistoryRun
 from .store import history_law
 from .strategies import formed_histories, histories, negative_histories
 
@@ -29,7 +29,7 @@ def _logits(rows: int, vocab_size: int) -> list["array[float]"]:
     "Add, remove, compact and growth leave every other model's scores and next states bit-identical.",
 )
 def survivors_unchanged(subject: ArenaSubject, history: History) -> None:
-    run = Run(subject, replace(history, watch=True))
+    run = HistoryRun(subject, replace(history, watch=True))
     first: dict[tuple[int, tuple[int, ...]], tuple[Sequence[float], Sequence[int]]] = {}
     for _ in run:
         if probes := probes_of(run):
@@ -47,7 +47,7 @@ def survivors_unchanged(subject: ArenaSubject, history: History) -> None:
     kernel=True,
 )
 def scores_match_oracle(subject: ArenaSubject, history: History) -> None:
-    run = Run(subject, history)
+    run = HistoryRun(subject, history)
     for _ in run:
         if probes := probes_of(run):
             expect_oracle_rows(run, probes, run.arena.advance(batch_of(probes, run.eos_id)))
@@ -61,7 +61,7 @@ def scores_match_oracle(subject: ArenaSubject, history: History) -> None:
     kernel=True,
 )
 def backends_agree(subject: ArenaSubject, history: History) -> None:
-    run = Run(subject, history)
+    run = HistoryRun(subject, history)
     for _ in run:
         # Python's indexing takes the second of these for slot 0, where a kernel sees a negative id.
         no_model = [-1, -len(run.layout().slots)] if run.has("layout") else [-1]
@@ -88,7 +88,7 @@ def _round_to(dtype: str, value: float) -> float:
     return struct.unpack("f", struct.pack("I", (bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000))[0]
 
 
-def _expect_boosted(run: Run, probes: Sequence[Probe], dtype: str) -> None:
+def _expect_boosted(run: HistoryRun, probes: Sequence[Probe], dtype: str) -> None:
     batch = batch_of(probes, run.eos_id)._replace(form=run.form)
     before, dense = _logits(len(probes), run.history.vocab_size), run.advance_cheaply(batch)
     after = run.arena.boost(before, batch, dtype)
@@ -101,7 +101,7 @@ def _expect_boosted(run: Run, probes: Sequence[Probe], dtype: str) -> None:
         expect_same_row(f"{dtype} logit of {probe}", expected=expected, actual=actual)
 
 
-def _expect_stepped(run: Run, probes: Sequence[Probe]) -> None:
+def _expect_stepped(run: HistoryRun, probes: Sequence[Probe]) -> None:
     """Each probe tries the vocabulary's last token, and some of its list's."""
     dense, last = run.advance_cheaply(batch_of(probes)), run.history.vocab_size - 1
     moves = [
@@ -123,7 +123,7 @@ def _expect_stepped(run: Run, probes: Sequence[Probe]) -> None:
     kernel=True,
 )
 def fused_matches_dense(subject: ArenaSubject, history: History) -> None:
-    run = Run(subject, history)
+    run = HistoryRun(subject, history)
     for _ in run:
         if probes := probes_of(run):
             for turn, dtype in enumerate(("float32", "bfloat16", "float16")):
@@ -131,7 +131,7 @@ def fused_matches_dense(subject: ArenaSubject, history: History) -> None:
             _expect_stepped(run, probes)
 
 
-def _expect_inert(run: Run, rows: Sequence[tuple[int, int]], when: str = "") -> None:
+def _expect_inert(run: HistoryRun, rows: Sequence[tuple[int, int]], when: str = "") -> None:
     """These (state, id) rows give +0.0 and -1, and change nothing for a live row beside them."""
     vocab_size, neighbours = run.history.vocab_size, probes_of(run)[-1:]
     beside = batch_of(neighbours, run.eos_id)
@@ -160,7 +160,7 @@ def _expect_inert(run: Run, rows: Sequence[tuple[int, int]], when: str = "") -> 
     kernel=True,
 )
 def sentinel_rows_zero(subject: ArenaSubject, history: History) -> None:
-    run = Run(subject, history)
+    run = HistoryRun(subject, history)
     rows = [(0, -1), (-1, -1), (1, -1)]
     for _ in run:
         _expect_inert(run, rows)
@@ -180,7 +180,7 @@ def sentinel_rows_zero(subject: ArenaSubject, history: History) -> None:
     kernel=True,
 )
 def dead_ids_fail_closed(subject: ArenaSubject, history: History) -> None:
-    run = Run(subject, history)
+    run = HistoryRun(subject, history)
     for _ in run:
         probes_of(run)
         slots = len(run.layout().slots) if run.has("layout") else 0

@@ -9,7 +9,7 @@ from ..trace import trace
 from .cases import Add, History
 from .probe import batch_of, probes_of
 from .protocol import ArenaSubject, Batch
-from .run import Run
+from .run import HistoryRun
 
 _SPELLED_OUT = 16
 
@@ -20,7 +20,7 @@ def _spell(scores: Sequence[float]) -> str:
     return f"SHA-256 {hashlib.sha256(array('f', scores)).hexdigest()}"
 
 
-def _rows_of_no_model(run: Run, step: str) -> Iterator[tuple[str, str]]:
+def _rows_of_no_model(run: HistoryRun, step: str) -> Iterator[tuple[str, str]]:
     """A row with id -1, beside one of a live model. It has no next node, so only its scores are compared."""
     if run.live:
         batch = Batch([run.arena.root_state()] * 2, [-1, run.live[0].id], run.eos_id)
@@ -31,7 +31,7 @@ def snapshot(subject: ArenaSubject, history: History) -> Iterator[tuple[str, str
     """Named fields, each as text that is equal exactly when the bits are."""
     if not any(any(step.phrases.phrases) for step in history.steps if isinstance(step, Add)):
         trace.checked_nothing = "no list had a phrase"
-    run = Run(subject, history)
+    run = HistoryRun(subject, history)
     for number, _ in enumerate(run, 1):
         step = f"step {number}"
         yield f"{step}: live ids", str([model.id for model in run.live])

@@ -12,7 +12,7 @@ from ..trace import trace
 from .cases import Add, Compact, History, Reload, Remove, Reserve
 from .probe import batch_of, expect_oracle_rows, probes_of
 from .protocol import ArenaSubject, Slot
-from .run import DEFERRALS, Run
+from .run import DEFERRALS, HistoryRun
 from .strategies import crowded_histories
 
 history_law = partial(law, case_type=History, strategy=crowded_histories, deferrals=DEFERRALS)
@@ -20,7 +20,7 @@ history_law = partial(law, case_type=History, strategy=crowded_histories, deferr
 
 @history_law("arena.offsets-non-negative", "No slot's offset is ever negative.", needs=["layout"])
 def offsets_non_negative(subject: ArenaSubject, history: History) -> None:
-    run = Run(subject, history)
+    run = HistoryRun(subject, history)
     for _ in run:
         for index, slot in enumerate(run.layout().slots):
             for name in ("state_offset", "arc_offset"):
@@ -34,7 +34,7 @@ def offsets_non_negative(subject: ArenaSubject, history: History) -> None:
     needs=["layout"],
 )
 def free_slots_empty(subject: ArenaSubject, history: History) -> None:
-    run = Run(subject, history)
+    run = HistoryRun(subject, history)
     for _ in run:
         live_ids = {model.id for model in run.live}
         for index, slot in enumerate(run.layout().slots):
@@ -42,7 +42,7 @@ def free_slots_empty(subject: ArenaSubject, history: History) -> None:
                 expect_equal(f"free slot {index}", expected=Slot(False, 0.0, Extent()), actual=slot)
 
 
-def _live_extents(run: Run) -> Iterator[Extent]:
+def _live_extents(run: HistoryRun) -> Iterator[Extent]:
     slots = run.layout().slots
     for model in run.live:
         listed = 0 <= model.id < len(slots) and slots[model.id].live
@@ -56,7 +56,7 @@ def _live_extents(run: Run) -> Iterator[Extent]:
 
 @history_law("arena.extents-in-bounds", "Live extents are disjoint and inside the store.", needs=["layout"])
 def extents_in_bounds(subject: ArenaSubject, history: History) -> None:
-    run = Run(subject, history)
+    run = HistoryRun(subject, history)
     for _ in run:
         layout, extents = run.layout(), list(_live_extents(run))
         for store, capacity, spans in (
@@ -75,7 +75,7 @@ def extents_in_bounds(subject: ArenaSubject, history: History) -> None:
     needs=["layout"],
 )
 def layout_matches_oracle(subject: ArenaSubject, history: History) -> None:
-    run = Run(subject, replace(history, steps=(*history.steps, Compact())))
+    run = HistoryRun(subject, replace(history, steps=(*history.steps, Compact())))
     for step in run:
         if isinstance(step, Compact) or not run.has("compact"):
             for model, extent in zip(run.live, _live_extents(run), strict=True):
@@ -84,7 +84,7 @@ def layout_matches_oracle(subject: ArenaSubject, history: History) -> None:
 
 @history_law("arena.slot-reuse", "A freed id is reused, scores as its new model, and is never live twice.")
 def slot_reuse(subject: ArenaSubject, history: History) -> None:
-    run, issued = Run(subject, history), set[int]()
+    run, issued = HistoryRun(subject, history), set[int]()
     for step in run:
         rule = "a freed id if there is one, else a new one"
         expect(run.misissued is None, "the id issued", expected=rule, actual=run.misissued)
@@ -97,7 +97,7 @@ def slot_reuse(subject: ArenaSubject, history: History) -> None:
 @history_law("arena.has-models", "`has_models()` is true exactly while a model is live.")
 def has_models(subject: ArenaSubject, history: History) -> None:
     emptying = (Remove(),) * sum(isinstance(step, Add) for step in history.steps)
-    run = Run(subject, replace(history, steps=history.steps + emptying, watch=True))
+    run = HistoryRun(subject, replace(history, steps=history.steps + emptying, watch=True))
     expect_equal("has_models() of a new arena", expected=False, actual=run.arena.has_models())
     for _ in run:
         what = f"has_models() with {len(run.live)} live" + (", all removed" if not run.live else "")
@@ -108,7 +108,7 @@ def has_models(subject: ArenaSubject, history: History) -> None:
     "arena.callbacks-on-move", "Callbacks fire exactly when an address changed.", needs=["addresses"]
 )
 def callbacks_on_move(subject: ArenaSubject, history: History) -> None:
-    run = Run(subject, replace(history, watch=True))
+    run = HistoryRun(subject, replace(history, watch=True))
 
     def visible() -> object:
         return run.addresses(), run.layout() if run.has("layout") else None
@@ -135,7 +135,7 @@ def callbacks_on_move(subject: ArenaSubject, history: History) -> None:
 
 def _exact_reserve(subject: ArenaSubject, history: History) -> Reserve:
     """The most that is ever live at once, with nothing to spare, so that gaps must be reclaimed."""
-    run, peaks = Run(subject, history), [(0, 0, 0)]
+    run, peaks = HistoryRun(subject, history), [(0, 0, 0)]
     for _ in run:
         extents = [run.store.extent(model.id) for model in run.live]
         peaks.append((len(extents), sum(e.state_count for e in extents), sum(e.arc_count for e in extents)))
@@ -151,7 +151,7 @@ def reserve_holds(subject: ArenaSubject, history: History) -> None:
     steps = history.without_refusals().steps
     churn = tuple(Compact() if isinstance(step, Reserve | Reload) else step for step in steps)
     history = replace(history, steps=churn, watch=True)
-    reserve, run = _exact_reserve(subject, history), Run(subject, history)
+    reserve, run = _exact_reserve(subject, history), HistoryRun(subject, history)
     run.apply(reserve)
     addresses = run.addresses()
     for _ in run:
@@ -168,7 +168,7 @@ GRAPH_ROWS = 16
     needs=["graphs"],
 )
 def graph_replay_current(subject: ArenaSubject, history: History) -> None:
-    run = Run(subject, replace(history, watch=True))
+    run = HistoryRun(subject, replace(history, watch=True))
     graphs = [run.arena.capture(GRAPH_ROWS, run.eos_id)]
     # Like a decoder, the law captures again only when the callback tells it to.
     run.on_move = graphs.clear

@@ -8,14 +8,14 @@ from ..trace import trace
 from .cases import Add, Compact, History, Refuse, Reload, Remove, Step
 from .probe import batch_of, expect_same_tables, probes_of
 from .protocol import ArenaSubject
-from .run import PLAIN, Run
+from .run import PLAIN, HistoryRun
 from .strategies import refusing_histories, reloading_histories
 
 # Damage to the bookkeeping may show only in what a later call does.
 _AFTERWARDS: tuple[Step, ...] = (PLAIN, PLAIN, Remove(), PLAIN, Compact())
 
 
-def _expect_alike(run: Run, twin: Run, *, layouts: bool, rows: bool) -> None:
+def _expect_alike(run: HistoryRun, twin: HistoryRun, *, layouts: bool, rows: bool) -> None:
     expect_equal("live ids", expected=[m.id for m in twin.live], actual=[m.id for m in run.live])
     expect_equal("has_models()", expected=twin.arena.has_models(), actual=run.arena.has_models())
     if layouts and run.has("layout"):
@@ -26,7 +26,7 @@ def _expect_alike(run: Run, twin: Run, *, layouts: bool, rows: bool) -> None:
         expect_same_tables(probes, expected=twin.arena.advance(batch), actual=run.arena.advance(batch))
 
 
-def _storage(run: Run) -> Sequence[object]:
+def _storage(run: HistoryRun) -> Sequence[object]:
     addresses = run.addresses() if run.has("addresses") else None
     return addresses, run.layout() if run.has("layout") else None
 
@@ -38,7 +38,7 @@ def _storage(run: Run) -> Sequence[object]:
     refusing_histories,
 )
 def refusal_changes_nothing(subject: ArenaSubject, history: History) -> None:
-    run, twin = Run(subject, history), Run(subject, history)
+    run, twin = HistoryRun(subject, history), HistoryRun(subject, history)
     moves: list[None] = []
     run.on_move = lambda: moves.append(None)
     steps = history.steps + _AFTERWARDS
@@ -69,7 +69,7 @@ def refusal_changes_nothing(subject: ArenaSubject, history: History) -> None:
     needs=["state-dict"],
 )
 def state_dict_round_trip(subject: ArenaSubject, history: History) -> None:
-    run, twin = Run(subject, history), Run(subject, history)
+    run, twin = HistoryRun(subject, history), HistoryRun(subject, history)
     loaded = False
     for number, step in enumerate(history.steps + _AFTERWARDS, 1):
         trace.at_step(number)

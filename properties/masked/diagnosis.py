@@ -14,7 +14,7 @@ from .arrangements import Arrangement, lay_out
 from .declaration import Declaration
 from .kinds import SCALARS, as_declared
 from .protocol import Batch
-from .running import Run, Trial, described
+from .running import ArrangementRun, Trial, described
 
 _OTHER_SEEDS = range(1, 5)
 _MAX_LISTED_OUTPUTS = 8
@@ -47,7 +47,7 @@ def require_declared_inputs(trial: Trial) -> None:
         )
 
 
-def _samples(runs: Sequence[Run], output: str) -> Samples:
+def _samples(runs: Sequence[ArrangementRun], output: str) -> Samples:
     pairs = (pair for done in runs for pair in zip(done.answers, done.batches, strict=False))
     arrays = ((as_array(answer.outputs.get(output)), batch) for answer, batch in pairs)
     return [(array.values.shape, batch) for array, batch in arrays if array is not None]
@@ -67,7 +67,7 @@ def _finer_kinds(declaration: Declaration, kind: str) -> list[str]:
     return along_axes if kind == "row" else []
 
 
-def _probes(trial: Trial, *extra_tokens: tuple[int, ...]) -> list[Run]:
+def _probes(trial: Trial, *extra_tokens: tuple[int, ...]) -> list[ArrangementRun]:
     """Each axis has another width, so that none is taken for another."""
     runs, declaration = [], trial.declaration
     for extras in extra_tokens:
@@ -83,7 +83,7 @@ def _probes(trial: Trial, *extra_tokens: tuple[int, ...]) -> list[Run]:
     return [done for done in runs if done and not done.raised]
 
 
-def _remedy(declaration: Declaration, kind: str, runs: Sequence[Run], output: str) -> str:
+def _remedy(declaration: Declaration, kind: str, runs: Sequence[ArrangementRun], output: str) -> str:
     names, samples = runs[0].answers[0].outputs.keys(), _samples(runs, output)
     if any(answer.outputs.keys() != names for done in runs for answer in done.answers):
         return 'Return the same outputs for every batch. A list with an entry for each row is output="row"'
@@ -103,7 +103,7 @@ def _remedy(declaration: Declaration, kind: str, runs: Sequence[Run], output: st
     return 'Pad or scatter it into that shape, or return a list with a tensor for each row as output="row"'
 
 
-def require_declared_outputs(trial: Trial, runs: Sequence[Run], outputs: Iterable[str]) -> None:
+def require_declared_outputs(trial: Trial, runs: Sequence[ArrangementRun], outputs: Iterable[str]) -> None:
     """A wrong shape is a finding if rows alone, or else rows in company, give the declared one."""
     declaration = trial.declaration
     alone, together = _probes(trial, (2,), (4,)), _probes(trial, (1, 4, 0), (5, 2, 6, 1))
@@ -132,10 +132,10 @@ def require_declared_outputs(trial: Trial, runs: Sequence[Run], outputs: Iterabl
             )
 
 
-def require_named_outputs(trial: Trial, runs: Sequence[Run]) -> None:
+def require_named_outputs(trial: Trial, runs: Sequence[ArrangementRun]) -> None:
     """A misspelt name would leave its output out. Those that are left out are listed in the report."""
 
-    def outputs(runs: Sequence[Run]) -> set[str]:
+    def outputs(runs: Sequence[ArrangementRun]) -> set[str]:
         return {name for done in runs for answer in done.answers for name in answer.outputs}
 
     left_out, named = runs[0].answers[0].left_out, trial.declaration.outputs
@@ -160,7 +160,7 @@ class Unsteady(NamedTuple):
     """That is an error, except in a stream. There it is state that outlives a stream."""
 
 
-def unsteady_outputs(trial: Trial, first: Run) -> Unsteady:
+def unsteady_outputs(trial: Trial, first: ArrangementRun) -> Unsteady:
     again = trial.run_again(first.arrangement)
     outputs = again.outputs if again else {}
     names = dict.fromkeys([*first.outputs, *outputs])
@@ -174,7 +174,7 @@ def unsteady_outputs(trial: Trial, first: Run) -> Unsteady:
     return Unsteady(differing - set(changing), set(changing))
 
 
-def moves_now_and_then(trial: Trial, runs: Sequence[Run], output: str) -> bool:
+def moves_now_and_then(trial: Trial, runs: Sequence[ArrangementRun], output: str) -> bool:
     """Whether the output's last bits change in some repeat of a run.
 
     An atomic sum is the same in most runs, and the odd one may be on either side.
@@ -187,7 +187,7 @@ def moves_now_and_then(trial: Trial, runs: Sequence[Run], output: str) -> bool:
     return False
 
 
-def _draws_by_position(trial: Trial, runs: Sequence[Run]) -> bool:
+def _draws_by_position(trial: Trial, runs: Sequence[ArrangementRun]) -> bool:
     """Weights that are drawn in each call are the same for every batch, and dropout is not."""
     draws = trial.subject.random_draws(runs[0].batches[0])
     if not draws:
@@ -201,7 +201,7 @@ def _draws_by_position(trial: Trial, runs: Sequence[Run]) -> bool:
     return False
 
 
-def random_outputs(trial: Trial, runs: Sequence[Run]) -> set[str]:
+def random_outputs(trial: Trial, runs: Sequence[ArrangementRun]) -> set[str]:
     """Those that depend on random numbers that are drawn by position, and so on the layout."""
     if not _draws_by_position(trial, runs):
         return set()

@@ -12,7 +12,7 @@ from ..kit.finding import Finding, Way
 from .kinds import SCALARS, axes_of
 from .pictures import Focus, side_by_side
 from .reading_back import places_of
-from .running import Run, Trial
+from .running import ArrangementRun, Trial
 
 
 def _element(shape: tuple[int, ...], place: tuple[int, ...]) -> tuple[int, list[str]]:
@@ -31,7 +31,7 @@ def _in_a_list(pieces: Sequence[tuple[int, ...]], index: int) -> tuple[int, tupl
     return piece, tuple(map(int, np.unravel_index(within, pieces[piece])))
 
 
-def _locate(trial: Trial, done: Run, output: str, place: tuple[int, ...]) -> tuple[Focus, str]:
+def _locate(trial: Trial, done: ArrangementRun, output: str, place: tuple[int, ...]) -> tuple[Focus, str]:
     """For a place in an output as it was read back."""
     kind, array = trial.declaration.kind_of(output), done.outputs[output]
     shape, row, token, words = array.values.shape, None, None, []
@@ -51,7 +51,7 @@ def _locate(trial: Trial, done: Run, output: str, place: tuple[int, ...]) -> tup
     return Focus(output, row, token, element), f" at {', '.join(words + name)}" if words or name else ""
 
 
-def _stray_gradient(trial: Trial, done: Run, output: str, gap: Gap) -> Finding:
+def _stray_gradient(trial: Trial, done: ArrangementRun, output: str, gap: Gap) -> Finding:
     kind, (frame,) = trial.declaration.kind_of(output), done.frames
     leading = frame.shape_of(kind)
     place, own = gap.place[: len(leading)], slice(len(leading), None)
@@ -77,13 +77,13 @@ def with_advice_on_defaults(trial: Trial, finding: Finding) -> Finding:
     return replace(finding, detail=(*finding.detail, *advice))
 
 
-def _advice_on_parts(trial: Trial, done: Run) -> tuple[str, ...]:
+def _advice_on_parts(trial: Trial, done: ArrangementRun) -> tuple[str, ...]:
     if trial.declaration.even_parts or not done.arrangement.has_uneven_parts:
         return ()
     return ("The parts differ in their number of rows. If yours never do, declare even_parts=True.",)
 
 
-def _advice_on_a_value(trial: Trial, done: Run, focus: Focus, gap: Gap) -> tuple[str, ...]:
+def _advice_on_a_value(trial: Trial, done: ArrangementRun, focus: Focus, gap: Gap) -> tuple[str, ...]:
     """For sound code whose declaration leaves out what its caller does."""
     declaration, arrangement, (expected, actual) = trial.declaration, done.arrangement, gap.values
     kind, is_a_gradient = declaration.kind_of(focus.output), focus.output not in done.answers[0].outputs
@@ -100,7 +100,7 @@ def _advice_on_a_value(trial: Trial, done: Run, focus: Focus, gap: Gap) -> tuple
     return _advice_on_parts(trial, done)
 
 
-def wrong_value(trial: Trial, runs: Sequence[Run], output: str, gap: Gap, exact: bool) -> Finding:
+def wrong_value(trial: Trial, runs: Sequence[ArrangementRun], output: str, gap: Gap, exact: bool) -> Finding:
     if len(runs) == 1:
         return _stray_gradient(trial, runs[0], output, gap)
     way = gap.way
@@ -126,7 +126,7 @@ def wrong_value(trial: Trial, runs: Sequence[Run], output: str, gap: Gap, exact:
     )
 
 
-def unlike(trial: Trial, runs: Sequence[Run], output: str, found: Unlike) -> Finding:
+def unlike(trial: Trial, runs: Sequence[ArrangementRun], output: str, found: Unlike) -> Finding:
     plain, other = (done.arrangement.title for done in runs)
     what = f"the {output} differs" + (" in shape" if found.way is Way.SHAPE else "")
     picture = side_by_side(trial.declaration, runs, Focus(output))
@@ -135,7 +135,7 @@ def unlike(trial: Trial, runs: Sequence[Run], output: str, found: Unlike) -> Fin
     )
 
 
-def misshapen(trial: Trial, runs: Sequence[Run], done: Run, output: str) -> Finding:
+def misshapen(trial: Trial, runs: Sequence[ArrangementRun], done: ArrangementRun, output: str) -> Finding:
     return Finding(
         Way.SHAPE,
         f"the {output} has the wrong shape",
@@ -150,7 +150,7 @@ def _unpadded(trial: Trial) -> str:
     return "rows of equal length" if trial.declaration.packed else "as many rows with no padding"
 
 
-def nan_from_padding(trial: Trial, done: Run, output: str) -> Finding:
+def nan_from_padding(trial: Trial, done: ArrangementRun, output: str) -> Finding:
     values = done.outputs[output].values
     place = tuple(map(int, np.unravel_index(np.isnan(values).argmax(), values.shape)))
     focus, where = _locate(trial, done, output, place)
@@ -164,7 +164,9 @@ def nan_from_padding(trial: Trial, done: Run, output: str) -> Finding:
     )
 
 
-def exception(trial: Trial, runs: Sequence[Run], failed: Run, finding: Finding) -> Finding:
+def exception(
+    trial: Trial, runs: Sequence[ArrangementRun], failed: ArrangementRun, finding: Finding
+) -> Finding:
     """Adds the batches to the finding of an exception, or of a failed check in the gate."""
     answered = [done for done in runs if not done.raised]
     detail = (*side_by_side(trial.declaration, runs if answered else [failed], Focus()), *finding.detail)

@@ -18,7 +18,7 @@ from .declaration import gradient_name
 from .diagnosis import Unsteady
 from .protocol import MaskedSubject, RowList
 from .refusals import judge_exception, judge_nan
-from .running import Run, Trial, whole_gradient
+from .running import ArrangementRun, Trial, whole_gradient
 
 _REDRAWS_TO_WEIGH_A_LEAK = 4
 _HASTY_ROUNDS = 2
@@ -31,7 +31,7 @@ _DRAWS_BY_POSITION = (
 
 Pairs = dict[str, tuple[Any, Any]]
 """The expected and the actual value of each output."""
-Pairing = Callable[[Trial, Sequence[Run]], Pairs]
+Pairing = Callable[[Trial, Sequence[ArrangementRun]], Pairs]
 
 
 class Disagreement(Broken):
@@ -61,7 +61,7 @@ def _takes_its_precision(trial: Trial, sides: Sequence[Arrangement]) -> bool:
     return any(others.answers_unpadded(shortest + extra, count) for extra, count in ((3, 4), (0, 1), (15, 2)))
 
 
-def _both_sides(trial: Trial, runs: Sequence[Run]) -> Pairs:
+def _both_sides(trial: Trial, runs: Sequence[ArrangementRun]) -> Pairs:
     expected, actual = runs
     names = dict.fromkeys([*expected.outputs, *actual.outputs])
     if expected.misshapen or actual.misshapen:
@@ -70,7 +70,7 @@ def _both_sides(trial: Trial, runs: Sequence[Run]) -> Pairs:
     return {name: (expected.outputs.get(name), actual.outputs.get(name)) for name in names}
 
 
-def _idle_lines_without_a_number(trial: Trial, done: Run) -> np.ndarray:
+def _idle_lines_without_a_number(trial: Trial, done: ArrangementRun) -> np.ndarray:
     """For each line of the one batch, whether it is an idle row whose own output is NaN or infinite."""
     (batch,), (answer,) = done.batches, done.answers
     found = np.zeros(len(batch.grid.rows), bool)
@@ -87,7 +87,9 @@ def _idle_lines_without_a_number(trial: Trial, done: Run) -> np.ndarray:
     return found
 
 
-def _gradients_with_zeros(trial: Trial, runs: Sequence[Run], *, in_the_context: bool = False) -> Pairs:
+def _gradients_with_zeros(
+    trial: Trial, runs: Sequence[ArrangementRun], *, in_the_context: bool = False
+) -> Pairs:
     """Each whole gradient as it should be, with zeros under the mask or in the context, and as it is."""
     (batch,), (answer,), pairs = runs[0].batches, runs[0].answers, {}
     # An idle row's own output may be NaN or infinite. That output is ignored, and so is what it sends back.

@@ -15,7 +15,7 @@ from .frames import Frame
 from .kinds import SCALARS, axes_of
 from .offers import name_along
 from .protocol import Answer, Batch, Gather, RowList
-from .running import Run, whole_gradient
+from .running import ArrangementRun, whole_gradient
 
 Column = dict[str, list[str]]
 """Lines of text, by label."""
@@ -155,7 +155,7 @@ def _everything(declaration: Declaration, batch: Batch, answer: Answer) -> Outpu
     }
 
 
-def _shown_outputs(declaration: Declaration, runs: Sequence[Run], focus: Focus) -> list[str]:
+def _shown_outputs(declaration: Declaration, runs: Sequence[ArrangementRun], focus: Focus) -> list[str]:
     answered = [(done.batches[0], done.answers[0]) for done in runs if done.answers]
     names = list(dict.fromkeys(name for pair in answered for name in _everything(declaration, *pair)))
     first = sorted(names, key=lambda name: name != focus.output)[:_MAX_OUTPUTS]
@@ -164,14 +164,14 @@ def _shown_outputs(declaration: Declaration, runs: Sequence[Run], focus: Focus) 
     return [name for name in names if name in first]
 
 
-def _shown_parts(done: Run, focus: Focus) -> range:
+def _shown_parts(done: ArrangementRun, focus: Focus) -> range:
     holding = [index for index, batch in enumerate(done.batches) if focus.row in batch.grid.rows.tolist()]
     idle = [index for index, batch in enumerate(done.batches) if not batch.grid.mask.any()]
     centre = len(done.answers) if done.raised else [*holding, *idle, 0][0]
     return _around(centre, len(done.batches), MAX_RANKS if done.arrangement.ranks else _MAX_PARTS)
 
 
-def _title(done: Run, index: int) -> str:
+def _title(done: ArrangementRun, index: int) -> str:
     title, count = done.arrangement.title, len(done.batches)
     if count == 1:
         return title
@@ -198,7 +198,7 @@ def _structure(declaration: Declaration, frame: Frame, window: _Window) -> Colum
 
 
 def _columns(
-    declaration: Declaration, runs: Sequence[Run], focus: Focus, zoom: tuple[int, int]
+    declaration: Declaration, runs: Sequence[ArrangementRun], focus: Focus, zoom: tuple[int, int]
 ) -> list[Column]:
     columns, outputs = [], _shown_outputs(declaration, runs, focus)
     for done in runs:
@@ -234,7 +234,7 @@ def _table(columns: Sequence[Column]) -> list[str]:
     return [" | ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
 
 
-def side_by_side(declaration: Declaration, runs: Sequence[Run], focus: Focus) -> tuple[str, ...]:
+def side_by_side(declaration: Declaration, runs: Sequence[ArrangementRun], focus: Focus) -> tuple[str, ...]:
     lines: list[str] = []
     for zoom in _ZOOMS:
         lines = _table(_columns(declaration, runs, focus, zoom))

@@ -8,7 +8,7 @@ from ..kit.finding import Finding, nan_refusal
 from ..trace import trace
 from . import display
 from .protocol import Batch
-from .running import Run, Trial
+from .running import ArrangementRun, Trial
 
 _HOW_TO_DECLARE = (
     "Check each input's range, shape= and dtype=. If it takes no such rows, declare min_tokens= or "
@@ -21,7 +21,9 @@ _REDRAWS = 16
 _FEW_ROWS, _MANY_ROWS, _FEW_TOKENS = 4, 16, 8
 
 
-def _padding_is_the_cause(trial: Trial, done: Run, fails: Callable[[Run], bool]) -> bool:
+def _padding_is_the_cause(
+    trial: Trial, done: ArrangementRun, fails: Callable[[ArrangementRun], bool]
+) -> bool:
     """Whether as many rows with no padding pass, at each length, and other values do not help."""
     rows = trial.rows
     if all(frame.rows_are_alike for frame in done.frames):
@@ -71,7 +73,7 @@ def _is_too_large(trial: Trial, batch: Batch) -> bool:
     )
 
 
-def _refuses_the_batch(trial: Trial, failed: Run, answered: Run) -> bool:
+def _refuses_the_batch(trial: Trial, failed: ArrangementRun, answered: ArrangementRun) -> bool:
     """Rows that raise only once they are cut apart were taken as a whole, and that is no refusal."""
     grid, *more = failed.arrangement.parts
     redrawn = failed.arrangement.redrawn or answered.arrangement.redrawn
@@ -82,7 +84,7 @@ def _refuses_the_batch(trial: Trial, failed: Run, answered: Run) -> bool:
     return not trial.answers_unpadded(grid.shape[1], grid.shape[0])
 
 
-def judge_exception(trial: Trial, runs: Sequence[Run]) -> list[Finding]:
+def judge_exception(trial: Trial, runs: Sequence[ArrangementRun]) -> list[Finding]:
     """For runs of which one raised. It gives no finding for a refusal, and notes that in `trace`."""
     failed = [done for done in runs if done.raised]
     answered = [done for done in runs if not done.raised]
@@ -104,7 +106,7 @@ def judge_exception(trial: Trial, runs: Sequence[Run]) -> list[Finding]:
     return []
 
 
-def judge_nan(trial: Trial, runs: Sequence[Run], output: str) -> list[Finding]:
+def judge_nan(trial: Trial, runs: Sequence[ArrangementRun], output: str) -> list[Finding]:
     """For an output that is NaN in the same places in every run."""
     for done in runs:
         if _padding_is_the_cause(trial, done, lambda other: other.has_nan(output)):

@@ -23,7 +23,7 @@ from .reading_back import read_back
 
 
 @dataclass
-class Run:
+class ArrangementRun:
     """The calls of one arrangement, and what they gave."""
 
     arrangement: Arrangement
@@ -71,19 +71,19 @@ class Trial:
         self.subject, self.declaration, self.rows = subject, subject.declaration, rows
         self.precision: Precision = precision
         self._batches = Batches(self.declaration, rows, precision)
-        self._runs: dict[Arrangement, Run] = {}
+        self._runs: dict[Arrangement, ArrangementRun] = {}
 
-    def run(self, arrangement: Arrangement) -> Run:
+    def run(self, arrangement: Arrangement) -> ArrangementRun:
         if arrangement not in self._runs:
             self._runs[arrangement] = self._call(arrangement, self._batches)
         return self._runs[arrangement]
 
-    def run_again(self, arrangement: Arrangement, seed: int = 0) -> Run | None:
+    def run_again(self, arrangement: Arrangement, seed: int = 0) -> ArrangementRun | None:
         return self._try(arrangement, self._batches, seed=seed)
 
     def run_with_other_rounding(
         self, arrangements: Sequence[Arrangement], round: int
-    ) -> Iterator[Run | None]:
+    ) -> Iterator[ArrangementRun | None]:
         """The inputs move too, since NumPy and Triton are not seen. They move alike in each arrangement."""
         moved = Batches(self.declaration, self.rows, self.precision, moves=round)
         for index, arrangement in enumerate(arrangements):
@@ -94,7 +94,9 @@ class Trial:
     def with_rows(self, rows: Rows) -> "Trial":
         return Trial(self.subject, rows, self.precision)
 
-    def run_unpadded(self, length: int, count: int, others: Mapping[str, int] | None = None) -> Run | None:
+    def run_unpadded(
+        self, length: int, count: int, others: Mapping[str, int] | None = None
+    ) -> ArrangementRun | None:
         """That many of these rows, all made that long, and along the other axes as long as `others`."""
         rows = self.rows.with_lengths([length] * count, others)
         return self.with_rows(rows).run_again(Arrangement("no padding", [lay_out(rows.lengths)]))
@@ -103,14 +105,14 @@ class Trial:
         done = self.run_unpadded(length, count)
         return done is not None and done.raised is None
 
-    def _try(self, arrangement: Arrangement, batches: Batches, **options: int) -> Run | None:
+    def _try(self, arrangement: Arrangement, batches: Batches, **options: int) -> ArrangementRun | None:
         """None if the gate discards the batch. That takes nothing from the case that is being judged."""
         with suppress(UnsatisfiedAssumption):
             return self._call(arrangement, batches, **options)
         return None
 
-    def _call(self, arrangement: Arrangement, batches: Batches, **options: int) -> Run:
-        done = Run(arrangement, batches.of(arrangement))
+    def _call(self, arrangement: Arrangement, batches: Batches, **options: int) -> ArrangementRun:
+        done = ArrangementRun(arrangement, batches.of(arrangement))
         try:
             if arrangement.ranks and len(done.batches) > 1:
                 trace.at_step(0)
@@ -126,7 +128,7 @@ class Trial:
         self._read(done)
         return done
 
-    def _has_found_row_lists(self, done: Run) -> bool:
+    def _has_found_row_lists(self, done: ArrangementRun) -> bool:
         """One batch cannot tell two outputs from an entry for each of two rows. So a new list is probed."""
         known = self.subject.is_a_row_list
         new = {name for answer in done.answers for name in answer.lists} - known.keys()
@@ -139,7 +141,7 @@ class Trial:
         known |= {name: len({a.lists[name] for a in answers if name in a.lists}) > 1 for name in new}
         return any(known[name] for name in new)
 
-    def _read(self, done: Run) -> None:
+    def _read(self, done: ArrangementRun) -> None:
         declaration, arrangement, frames = self.declaration, done.arrangement, done.frames
         for name in dict.fromkeys(name for answer in done.answers for name in answer.outputs):
             kind, parts = declaration.kind_of(name), [answer.outputs.get(name) for answer in done.answers]

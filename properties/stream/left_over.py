@@ -9,7 +9,7 @@ from ..masked import display
 from ..masked.arrangements import Arrangement, lay_out
 from ..masked.cases import Case
 from ..masked.protocol import MaskedSubject, Precision
-from ..masked.running import Run, Trial
+from ..masked.running import ArrangementRun, Trial
 from ..trace import trace
 from .cases import Chunks
 from .scripts import script_of
@@ -25,7 +25,7 @@ def _precisions(subject: MaskedSubject) -> list[Precision]:
 
 def failure(
     subject: MaskedSubject, case: Case[Chunks], count: int, one_call: int | None
-) -> tuple[Trial, Run] | None:
+) -> tuple[Trial, ArrangementRun] | None:
     """A stream that raises or has the wrong shape in every precision, or else None.
 
     It has `count` of the case's rows. They are cut as in the case, or are one call of so many tokens.
@@ -43,7 +43,7 @@ def failure(
     return found
 
 
-def _findings(trial: Trial, done: Run) -> list[Finding]:
+def _findings(trial: Trial, done: ArrangementRun) -> list[Finding]:
     if done.raised:
         findings = [display.exception(trial, [done], done, done.raised.findings()[0])]
     else:

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import NamedTuple, get_args
 
 from ..errors import CannotRun
-from ..regression.endings import Ending, Outcome, Run, enclosing_ids
+from ..regression.endings import Ending, Outcome, PytestRun, enclosing_ids
 from ..regression.processes import find_python
 from ..regression.running import Pytest
-from ..regression.staging import Side, Stage, is_compiled
+from ..regression.staging import Stage, StagedSource, is_compiled
 from ..regression.suite import find_suite
 from ..sources.trees import find_tree
 from .control import Verdict
@@ -93,8 +93,8 @@ class Trial:
 
 @dataclass
 class Trials:
-    old: Side
-    new: Side
+    old: StagedSource
+    new: StagedSource
     trials: list[Trial]
     python: str
     build: str | None
@@ -118,7 +118,7 @@ class Trials:
         return f"{sides}; {len(self.deselected)} deselected" if self.deselected else sides
 
 
-def _first_runs(pytest: Pytest) -> tuple[Run, Run]:
+def _first_runs(pytest: Pytest) -> tuple[PytestRun, PytestRun]:
     """The examples in the source's docstrings are tests, so the old side runs those of the new one."""
     old = pytest.run(pytest.stage.old, doctests={})
     new = pytest.run(pytest.stage.new)

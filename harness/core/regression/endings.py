@@ -39,7 +39,7 @@ def enclosing_ids(test: str) -> Iterator[str]:
 
 
 @dataclass
-class Run:
+class PytestRun:
     endings: dict[str, Ending] = field(default_factory=dict)
     """By test id. A file or folder that could not be collected has its own id."""
     selected: list[str] | None = None

@@ -14,10 +14,10 @@ from typing import Any
 
 from ..errors import CannotRun
 from ..files import sha256_of
-from .endings import Ending, Run
+from .endings import Ending, PytestRun
 from .files import remove
 from .processes import end_of, environment_for, started
-from .staging import Side, Stage, import_folders
+from .staging import Stage, StagedSource, import_folders
 
 _SITE = Path(__file__).parent / "site"
 # pytest's exit codes for a run that went to its end: all passed, some failed, none collected.
@@ -57,10 +57,10 @@ class Pytest:
 
     def run(
         self,
-        side: Side,
+        side: StagedSource,
         only: Collection[str] | None = None,
         doctests: Mapping[str, Mapping[str, str]] | None = None,
-    ) -> Run:
+    ) -> PytestRun:
         """Run all tests, or `only` these. `doctests` stand in for those of the side's own docstrings.
 
         A test that hangs or crashes its process has failed, and pytest starts again for the rest.
@@ -68,7 +68,7 @@ class Pytest:
         self.stage.enter(side)
         remove(self._logs)
         self._logs.mkdir()
-        run = Run()
+        run = PytestRun()
         paths = [path for path in dict.fromkeys(self.stage.suite.paths) if (self.stage.root / path).exists()]
         while paths:
             orders = {"only": None if only is None else list(only), "done": list(run.endings)}
@@ -85,7 +85,9 @@ class Pytest:
         self._note_imports(side)
         return run
 
-    def _require_a_proper_end(self, side: Side, run: Run, code: int | None, exiting: bool) -> None:
+    def _require_a_proper_end(
+        self, side: StagedSource, run: PytestRun, code: int | None, exiting: bool
+    ) -> None:
         said = end_of(self._logs / "output")
         how = "it hung" if code is None else f"exit code {code}"
         if missed := [test for test in run.selected or () if test not in run.endings]:
@@ -95,7 +97,7 @@ class Pytest:
         if not excused and (code not in _FINISHED or not exiting):
             raise CannotRun(f"pytest could not run on {side.name} ({how}): {said}")
 
-    def _orders(self, side: Side) -> dict[str, Any]:
+    def _orders(self, side: StagedSource) -> dict[str, Any]:
         """What the files in `site` are told."""
         stage, other = self.stage, self.stage.other(side)
         return {
@@ -151,7 +153,7 @@ class Pytest:
                     seconds_left = limits.get(line.partition(",")[0], seconds_left)
         return None
 
-    def _note_imports(self, side: Side) -> None:
+    def _note_imports(self, side: StagedSource) -> None:
         records = [json.loads(path.read_text()) for path in self._logs.glob("modules-*.json")]
         if strays := sorted({file for record in records for file in record["strays"]}):
             raise CannotRun(f"the tests on {side.name} imported {strays[0]}, which is not from that source")

@@ -23,7 +23,7 @@ _COMPILED = re.compile(r"\.(so(\.\d+)*|pyd|dll|dylib)$")
 
 
 @dataclass
-class Side:
+class StagedSource:
     name: str
     tree: Tree
     copy: Path
@@ -47,8 +47,8 @@ def import_folders(root: Path) -> list[Path]:
 class Stage:
     def __init__(self, names: Sequence[str], trees: Sequence[Tree], suite: Suite, cleanup: ExitStack) -> None:
         self.suite, self._cleanup, self.scratch = suite, cleanup, scratch_folder(cleanup)
-        self.old = Side(names[0], trees[0], self.scratch / "old")
-        self.new = Side(names[1], trees[1], self.scratch / "new")
+        self.old = StagedSource(names[0], trees[0], self.scratch / "old")
+        self.new = StagedSource(names[1], trees[1], self.scratch / "new")
         self.checkouts = list(dict.fromkeys(tree.checkout for tree in reversed(trees) if tree.checkout))
         self.root = self.scratch / "run" / (self.checkouts[0].name if self.checkouts else "tree")
         self.temporary = self.scratch / "tmp"
@@ -57,10 +57,10 @@ class Stage:
         self.linked = {entry for entry in self._not_source if checkouts.cannot_be_copied(entry)}
         """Ignored files and folders that both sides reach through a link."""
 
-    def other(self, side: Side) -> Side:
+    def other(self, side: StagedSource) -> StagedSource:
         return self.new if side is self.old else self.old
 
-    def enter(self, side: Side) -> None:
+    def enter(self, side: StagedSource) -> None:
         """Put a fresh copy of `side` at `root`, and empty the temporary folder."""
         copy_afresh(side.copy, self.root)
         remove(self.temporary)
@@ -93,7 +93,7 @@ class Stage:
         alike = {file for file in olds & news if same(self.old.copy / file, self.new.copy / file)}
         return sorted((olds | news) - alike)
 
-    def _copy_source(self, side: Side) -> None:
+    def _copy_source(self, side: StagedSource) -> None:
         tree = side.tree
         side.copy.mkdir()
         for file in walk(tree.root, self._not_source | {self.scratch}):
@@ -102,7 +102,7 @@ class Stage:
             checkouts.add_submodules(tree.checkout, tree.commit, side.copy, self._cleanup)
             checkouts.fill_lfs_pointers(tree.checkout, side.copy)
 
-    def _require_as_complete(self, side: Side) -> None:
+    def _require_as_complete(self, side: StagedSource) -> None:
         tree, submodules = side.tree, list[Path]()
         if tree.checkout and tree.commit and tree.checkout != tree.root:
             submodules = list(checkouts.submodules(tree.checkout, tree.commit))
@@ -111,7 +111,7 @@ class Stage:
             submodules = [path for path in checkouts.submodules(tree.root) if (tree.root / path).is_dir()]
         checkouts.require_as_complete(side.name, side.copy, submodules, self.other(side).copy)
 
-    def _surround_wheel(self, side: Side) -> None:
+    def _surround_wheel(self, side: StagedSource) -> None:
         """A wheel holds only packages, so the scripts and data around them come from the other side."""
         other = self.other(side)
         if other.tree.checkout is None:
@@ -123,7 +123,7 @@ class Stage:
             if top.name not in taken and not is_module and add(other.copy, file, side.copy):
                 side.laid.add(file)
 
-    def _build(self, side: Side, python: str, build: str) -> None:
+    def _build(self, side: StagedSource, python: str, build: str) -> None:
         """The build sees the side's own settings, and no ignored file that could pass for its result."""
         self.enter(side)
         # What an earlier build left, and git does not ignore, must look out of date.
@@ -138,7 +138,7 @@ class Stage:
         remove(side.copy)
         self.root.rename(side.copy)
 
-    def _lay_tests(self, side: Side, own_tests: Sequence[Path]) -> None:
+    def _lay_tests(self, side: StagedSource, own_tests: Sequence[Path]) -> None:
         without = self.linked | {self.scratch}
         tests = list(self.suite.files(without))
         for file in (*own_tests, *tests):
@@ -147,7 +147,7 @@ class Stage:
             if add(self.suite.home, file, side.copy):
                 side.laid.add(file)
 
-    def _share_ignored(self, side: Side, built: bool) -> None:
+    def _share_ignored(self, side: StagedSource, built: bool) -> None:
         """A side gets what it lacks from its own checkout, and then from the other's."""
         for checkout in sorted(self.checkouts, key=lambda checkout: checkout != side.tree.checkout):
             takes_compiled = checkout == side.tree.checkout and not built

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..commands.control_tests import Trial, Trials
 from ..regression.endings import Ending
-from ..regression.staging import Side
+from ..regression.staging import StagedSource
 from . import wording
 from .console import say, table
 
@@ -98,7 +98,7 @@ def show_trials(trials: Trials) -> None:
     say(trials.summary())
 
 
-def _side(side: Side) -> dict[str, Any]:
+def _side(side: StagedSource) -> dict[str, Any]:
     tree = side.tree
     return {
         "name": side.name,
