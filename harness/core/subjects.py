@@ -4,7 +4,7 @@ import os
 import sysconfig
 from dataclasses import dataclass
 from importlib.machinery import all_suffixes
-from importlib.util import find_spec
+from importlib.metadata import distributions
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parents[2]
@@ -12,9 +12,10 @@ HARNESS_FOLDERS = tuple(f"{_PACKAGE / name}{os.sep}" for name in ("harness", "pr
 _LIBRARY_FOLDERS = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib"))
 # Every case runs through these, and `pip install --target` puts them in a folder of any name.
 _OUR_LIBRARIES = tuple(
-    folder + os.sep
-    for spec in map(find_spec, ("hypothesis", "numpy", "torch", "triton"))
-    for folder in (spec and spec.submodule_search_locations) or ()
+    f"{found.locate_file(name)}{os.sep}"
+    for name in ("hypothesis", "numpy", "torch", "triton")
+    for found in distributions(name=name)
+    if found.read_text("INSTALLER")  # A checkout's `egg-info` has none.
 )
 
 

@@ -102,10 +102,20 @@ def test_a_mistake_in_the_gate_is_an_error_with_its_line(write, bystander, text,
 def test_that_holds_with_hypothesis_in_a_folder_of_any_name(write, bystander, tmp_path):
     """As after `pip install --target`."""
     (tmp_path / "libraries").mkdir()
-    (tmp_path / "libraries/hypothesis").symlink_to(Path(hypothesis.__file__).parent)
+    for folder in Path(hypothesis.__file__).parents[1].glob("hypothesis*"):
+        (tmp_path / "libraries" / folder.name).symlink_to(folder)
     write(gate=law("pass", '{"n": st.integers(5, 1)}'), mine="def work(n): pass\ndef lazy(): pass")
     output = bystander("check", "--gate", "gate.py", expect=2, PYTHONPATH=str(tmp_path / "libraries"))
     assert "gate.py:8)" in output
+
+
+def test_a_projects_own_folder_is_no_library_whatever_its_name(write, here, bystander):
+    files = {
+        "triton/__init__.py": "def check(n):\n    assert n >= 0",
+        "triton.egg-info/PKG-INFO": "Name: triton",
+    }
+    write(files, gate="import triton\ngate.law('a.b', {'n': st.integers(0, 9)})(lambda n: triton.check(n))")
+    bystander("check", "--gate", "gate.py", expect=0, PYTHONPATH=str(here))
 
 
 TARGETS = """
