@@ -208,7 +208,7 @@ def loss(x, labels): return torch.nn.functional.cross_entropy(x.mT, labels)
     ("other", "summary"),
     [
         (Fate.MISSED, "1 of 2 mistakes caught (50%) (seed"),
-        (Fate.UNDECIDED, "1 of 2 mistakes caught (at least 50%), with 1 of those not tried to the end"),
+        (Fate.UNDECIDED, "1 of 2 mistakes caught (at least 50%: 1 not tried to the end)"),
     ],
 )
 def test_the_share_is_a_lower_bound_if_a_mistake_was_not_tried_to_the_end(other, summary):

@@ -29,11 +29,12 @@ def _show_missed(mutation: Mutation) -> None:
 
 def _summary(mutation: Mutation) -> str:
     caught, total = len(mutation.with_fate(Fate.CAUGHT)), wording.count(len(mutation.counted), "mistake")
-    undecided = len(mutation.with_fate(Fate.UNDECIDED))
-    share = f"{'at least ' if undecided else ''}{int(mutation.caught_percent)}%"
-    line = f"{caught} of {total} caught ({share})" if caught else f"nothing was caught, of {total}"
-    if undecided:
-        line += f", with {undecided} of those not tried to the end"
+    share = f"{int(mutation.caught_percent)}%"
+    if undecided := mutation.with_fate(Fate.UNDECIDED):
+        share = f"at least {share}: {len(undecided)} not tried to the end"
+    line = (
+        f"{caught} of {total} caught ({share})" if caught or undecided else f"nothing was caught, of {total}"
+    )
     if mutation.exit_code == 1:
         line += f", which is below --min-caught {mutation.min_caught_percent:g}"
     return f"{line} (seed {mutation.settings.seed}, profile {mutation.settings.profile})"
