@@ -151,16 +151,44 @@ def test_an_exception_that_breaks_several_laws_is_shown_in_full_once(write, byst
     assert "n = 0" in other
 
 
-@pytest.mark.parametrize(("wrong", "status"), [(2, "broken"), (7, "error")])
-def test_a_strategy_that_raises_takes_nothing_from_the_cases_before_it(write, check, wrong, status):
+def test_two_lines_of_a_fallback_are_two_faults(write, bystander):
+    write(
+        mine="""
+        def fast(items):
+            raise NotImplementedError
+        def total(items):
+            try:
+                return fast(items)
+            except NotImplementedError:
+                first = items[0]
+                return first + items[1]
+        """,
+        gate="""
+        import mine
+        for size in (0, 1):
+            @gate.law(f"total.of-{size}", {"items": st.just([1] * size)}, name="total")
+            def sums(items):
+                assert mine.total(items) == sum(items)
+        """,
+    )
+    output = bystander("check", "--gate", "gate.py", expect=1)
+    assert "mine.py:8, in total" in output
+    assert "mine.py:9, in total" in output
+
+
+@pytest.mark.parametrize(
+    ("ending", "wrong", "status"),
+    [("1 / 0", 0, "broken"), ("1 / 0", 7, "error"), ("time.sleep(1000)", 0, "broken")],
+)
+def test_a_strategy_that_fails_takes_nothing_from_the_cases_before_it(write, check, ending, wrong, status):
     write(
         gate=f"""
-        import itertools
+        import itertools, time
         calls = itertools.count()
 
         def counted(_):
             if (n := next(calls)) >= 3:
-                raise ValueError("no more")
+                {ending}
             return n
 
         @gate.law("a.counts", {{"n": st.integers().map(counted)}})

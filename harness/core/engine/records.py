@@ -143,12 +143,6 @@ class Callback:
     """Travels in place of a function that is an argument of a call to another process."""
 
 
-class Drawn(NamedTuple):
-    round: int
-    """The round of draws that gave it. Shrinking draws that round again."""
-    case: str
-
-
 class Side(NamedTuple):
     subject: Subject
     backend: str

@@ -12,7 +12,7 @@ from ..errors import CannotRun, Unsupported
 from .case_verdicts import Judge
 from .causes import with_causes
 from .large_cases import LargeCases
-from .records import PROFILES, Counterexample, Drawn, Job, Outcome, Result
+from .records import PROFILES, Counterexample, Job, Outcome, Result
 from .settling import Enough, Settling
 from .tally import Tally
 
@@ -135,12 +135,8 @@ class Search:
             if self._is_over() or is_done or is_hopeless or self._is_out_of_time():
                 raise Enough
 
-        def take_each(batch: list[Drawn]) -> None:
-            for drawn in batch:
-                take(drawn.round, drawn.case)
-
         with closing(self._judge.subject.host.process_to_draw()) as drawer, suppress(Enough):
-            drawer.server().draw(self._job, self._wanted, take_each)
+            drawer.server().draw(self._job, self._wanted, take)
 
     def _try_large_cases(self, drawn_seconds: float) -> None:
         job, settling = self._job, self._settling

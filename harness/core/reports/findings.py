@@ -108,7 +108,7 @@ def _named(found: Counterexample) -> str:
 def repeated_lines(result: Result, found: Counterexample, first: Result) -> list[str]:
     """For an exception that was shown in full under `first`."""
     lines = fitted([found.finding.actual, f"It is raised at the same line as under {first.label}."])
-    return [*lines, *(_replay_lines(result, found) if found.path else ())]
+    return [*lines, *_replay_lines(result, found)]
 
 
 def finding_lines(result: Result) -> list[str]:

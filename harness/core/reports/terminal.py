@@ -50,8 +50,8 @@ class Findings:
 
     def _earlier_law(self, result: Result, found: Counterexample) -> Result | None:
         """One under which the same exception came from the same lines."""
-        finding = found.finding
-        if not finding.exception or not finding.where or found.unstable or found.case.before:
+        finding, is_saved_and_plain = found.finding, found.path and not (found.unstable or found.case.before)
+        if not (finding.exception and finding.where and is_saved_and_plain):
             return None
         key = (result.subject, result.target, finding.exception, *finding.where)
         first = self._first_to_raise.setdefault(key, result)

@@ -65,15 +65,18 @@ class Blame:
         files = (file, *(getattr(module, "__file__", None) for module in modules))
         return any(isinstance(file, str) and self._owns(file) for file in files)
 
+    def _subjects_frames(self, error: BaseException) -> list[tuple[str, int, str]]:
+        return [
+            (frame.f_code.co_filename, line, frame.f_code.co_name)
+            for frame, line in traceback.walk_tb(error.__traceback__)
+            if self._runs_subject(frame)
+        ]
+
     def _where(self, error: BaseException) -> tuple[str, ...]:
         """The subject's last frames on the way to the error. With none, it is not the subject's."""
         frames: list[tuple[str, int, str]] = []
         for link in _chain(error, self._is_outside_gates_handler):
-            frames += [
-                (frame.f_code.co_filename, line, frame.f_code.co_name)
-                for frame, line in traceback.walk_tb(link.__traceback__)
-                if self._runs_subject(frame)
-            ]
+            frames += self._subjects_frames(link)
             if type(link).__name__.endswith("RemoteTraceback"):  # A worker process sends its stack as text.
                 frames += [frame for frame in _PRINTED_FRAME.findall(str(link)) if self._owns(frame[0])]
         # A name that the gate misspelt, or a wrong argument, passes through `__getattr__` or an inherited
@@ -81,6 +84,8 @@ class Blame:
         reached_work = any(self._owns(file) and name != "__getattr__" for file, _, name in frames)
         if isinstance(error, AttributeError | TypeError) and not reached_work:
             return ()
+        if error.__cause__ is None and not _restates(error):  # A fallback failed, at a line of its own.
+            frames = self._subjects_frames(error) or frames
         return tuple(dict.fromkeys(f"{file}:{line} in {name}" for file, line, name in frames))[-3:]
 
     def _is_outside_gates_handler(self, error: BaseException) -> bool:

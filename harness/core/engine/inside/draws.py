@@ -1,6 +1,5 @@
 """Has Hypothesis draw cases and shrink them. It never runs one, so a hang or a crash cannot stop it."""
 
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -10,12 +9,9 @@ from hypothesis import strategies as st
 from hypothesis.errors import Flaky
 
 from ..codec import encode
-from ..records import Drawn
 
 # Repeated and discarded cases do not count, so a search may need more than one round of draws.
 _MAX_ROUNDS = 10
-# At most this much drawing is wasted when a search ends.
-_BATCH_SECONDS = 0.01
 
 
 class _Fails(Exception):
@@ -81,24 +77,6 @@ class Draws:
             self._run(round, offer)
             if len(seen) == count:
                 return
-
-    def in_batches(self, take: Callable[[list[Drawn]], None]) -> None:
-        """The same cases, several at a time. To switch processes for each costs more than to draw it."""
-        batch: list[Drawn] = []
-        started = time.monotonic()
-
-        def add(round: int, case: str) -> None:
-            nonlocal batch, started
-            batch.append(Drawn(round, case))
-            if time.monotonic() - started > _BATCH_SECONDS:
-                full, batch = batch, []
-                take(full)
-                started = time.monotonic()
-
-        try:
-            self.each(add)
-        finally:  # If the strategy raises, the cases before that may still break the law.
-            take(batch)
 
     def shrink(self, round: int, failing: str, still_fails: Callable[[str], bool]) -> None:
         """Draw that round again as far as `failing`, then ask once about each smaller case."""
