@@ -34,8 +34,6 @@ from .lazy_torch import stops_at_torch
 from .loaded_gates import LoadedGates
 from .open_target import OpenTarget
 
-# Drawing several cases in a row is much faster than switching processes after each.
-_DRAWN_AHEAD = 16
 _exit = os._exit
 
 
@@ -175,26 +173,8 @@ class Server:
         return Draws((law or target.snapshot).strategy(scope), seed, examples, target.aimed)
 
     def draw(self, job: Job, examples: int, take: Callable[[int, str], None]) -> None:
-        """`take` gets each case as soon as it is drawn, with its round. Its answers are collected later."""
-        unanswered = 0
-
-        def collect_answers() -> None:
-            nonlocal unanswered
-            for _ in range(unanswered):
-                self._connection.recv()
-            unanswered = 0
-
-        def send(round: int, case: str) -> None:
-            nonlocal unanswered
-            self._connection.send(("callback", (round, case)))
-            unanswered += 1
-            if unanswered == _DRAWN_AHEAD:
-                collect_answers()
-
-        try:
-            self._draws(job, examples).each(send)
-        finally:
-            collect_answers()
+        """`take` gets each case, with the round in which it was drawn."""
+        self._draws(job, examples).each(take)
 
     def shrink(
         self, job: Job, examples: int, round: int, failing: str, still_fails: Callable[[str], bool]
