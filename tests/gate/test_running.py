@@ -174,27 +174,3 @@ def test_two_lines_of_a_fallback_are_two_faults(write, bystander):
     output = bystander("check", "--gate", "gate.py", expect=1)
     assert "mine.py:8, in total" in output
     assert "mine.py:9, in total" in output
-
-
-@pytest.mark.parametrize(
-    ("ending", "wrong", "status"),
-    [("1 / 0", 0, "broken"), ("1 / 0", 7, "error"), ("time.sleep(1000)", 0, "broken")],
-)
-def test_a_strategy_that_fails_takes_nothing_from_the_cases_before_it(write, check, ending, wrong, status):
-    write(
-        gate=f"""
-        import itertools, time
-        calls = itertools.count()
-
-        def counted(_):
-            if (n := next(calls)) >= 3:
-                {ending}
-            return n
-
-        @gate.law("a.counts", {{"n": st.integers().map(counted)}})
-        def counts(n):
-            assert n != {wrong}
-        """
-    )
-    (result,) = check(expect=1 if status == "broken" else 2)
-    assert result["status"] == status

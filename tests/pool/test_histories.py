@@ -30,7 +30,7 @@ def shaped(slots=4, idle=True, pauses=True):
 def drawn(declaration, count, frugal=False):
     texts = []
     draws = Draws(histories(declaration, Scope(frugal)), "0", count, aimed=True)
-    draws._run(0, lambda case: texts.append(encode(case)))
+    draws._run(0, texts.append)
     return [decode(declaration, text) for text in texts]
 
 

@@ -6,8 +6,9 @@ from typing import Any
 
 import hypothesis
 from hypothesis import strategies as st
-from hypothesis.errors import Flaky
+from hypothesis.errors import Flaky, FlakyStrategyDefinition, StopTest, UnsatisfiedAssumption
 
+from ...errors import CannotRun
 from ..codec import encode
 
 # Repeated and discarded cases do not count, so a search may need more than one round of draws.
@@ -16,6 +17,23 @@ _MAX_ROUNDS = 10
 
 class _Fails(Exception):
     pass
+
+
+class _CannotDraw(BaseException):
+    """Carries a strategy's exception past Hypothesis, which would shrink it and so fill up the search."""
+
+    def __init__(self, error: BaseException) -> None:
+        self.error = error
+
+
+@st.composite
+def _as_text(draw: st.DrawFn, strategy: st.SearchStrategy[Any]) -> str:
+    try:
+        return encode(draw(strategy))
+    except (StopTest, UnsatisfiedAssumption, FlakyStrategyDefinition):  # These are Hypothesis's to handle.
+        raise
+    except BaseException as error:
+        raise _CannotDraw(error) from None
 
 
 def _settings(**changes: Any) -> hypothesis.settings:
@@ -42,7 +60,7 @@ class Draws:
         self._examples = examples
         self._aimed = aimed
 
-    def _run(self, round: int, fails: Callable[[Any], bool]) -> None:
+    def _run(self, round: int, fails: Callable[[str], bool]) -> None:
         seed, phases = f"{self._seed} {round}", [hypothesis.Phase.generate, hypothesis.Phase.shrink]
         backend = "hypothesis"
         if self._aimed:
@@ -54,43 +72,57 @@ class Draws:
 
         @hypothesis.seed(seed)
         @_settings(max_examples=self._examples, backend=backend, phases=phases)
-        @hypothesis.given(self._strategy)
-        def attempt(case: Any) -> None:
+        @hypothesis.given(_as_text(self._strategy))
+        def attempt(case: str) -> None:
             if fails(case):
                 raise _Fails
 
-        with suppress(_Fails, Flaky):
+        try:
             attempt()
+        except _CannotDraw as carried:
+            raise carried.error from carried.error.__cause__
 
     def each(self, take: Callable[[int, str], None]) -> None:
-        """Call `take(round, case)` with each distinct case, until the strategy has no new ones."""
+        """Call `take(round, case)` with each distinct case, until the strategy has no new ones.
+
+        The search ends this process once it has enough cases, so whoever gets to the end has too few.
+        """
         seen: set[str] = set()
+        cut_short = False
         for round in range(_MAX_ROUNDS):
             count = len(seen)
 
-            def offer(case: Any, round: int = round) -> bool:
-                if (text := encode(case)) not in seen:
-                    seen.add(text)
-                    take(round, text)
+            def offer(case: str, round: int = round) -> bool:
+                if case not in seen:
+                    seen.add(case)
+                    take(round, case)
                 return False
 
-            self._run(round, offer)
+            try:
+                self._run(round, offer)
+            except Flaky:
+                cut_short = True
             if len(seen) == count:
-                return
+                break
+        if cut_short:
+            raise CannotRun(
+                "its strategy depends on something other than its draws, such as torch's random numbers or "
+                f"a counter, so Hypothesis gave up after case {len(seen)}. Draw such values from a strategy"
+            )
 
     def shrink(self, round: int, failing: str, still_fails: Callable[[str], bool]) -> None:
         """Draw that round again as far as `failing`, then ask once about each smaller case."""
         verdicts: dict[str, bool] = {}
 
-        def fails(case: Any) -> bool:
-            text = encode(case)
-            if not verdicts and text != failing:
+        def fails(case: str) -> bool:
+            if not verdicts and case != failing:
                 return False
-            if text not in verdicts:
-                verdicts[text] = text == failing or still_fails(text)
-            return verdicts[text]
+            if case not in verdicts:
+                verdicts[case] = case == failing or still_fails(case)
+            return verdicts[case]
 
-        self._run(round, fails)
+        with suppress(_Fails, Flaky):
+            self._run(round, fails)
 
 
 def inside_a_test(action: Callable[[], None]) -> None:
