@@ -76,7 +76,7 @@ class LawTests:
             pytest.skip(f"unsupported: {result.note}")
         mark_known([*self._known, *self._examined.contents.known], [result])
         if result.status == "error":
-            _fail(f"could not run: {result.note}")
+            _fail(f"could not run: {result.note}", *(finding_lines(result) if result.fails else ()))
         self._examined.learn([result])
         unmute_worsened([result], lambda jobs, *_: list(map(run_job, jobs)))
         if problems := [

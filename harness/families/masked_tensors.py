@@ -16,7 +16,7 @@ from ...properties.masked.declaration import Declaration, gradient_name
 from ...properties.masked.offers import offers
 from ...properties.masked.protocol import Answer, Batch, Gather, RowList
 from ...properties.trace import trace
-from ..core.engine.inside.open_target import seed_generators
+from ..core.engine.inside.seeding import seed_generators
 from .calling import Calls
 from .masked_parameters import given_to
 from .ranks import Ranks

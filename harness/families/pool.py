@@ -20,7 +20,7 @@ from ...properties.pool.shrinking import shrink
 from ...properties.pool.strategies import histories, large_histories
 from ...reference.pool.projection import Operation
 from ..core.declarations import LargeCases, Snapshot, Target
-from ..core.engine.inside.open_target import seed_generators
+from ..core.engine.inside.seeding import seed_generators
 from ..core.errors import CannotRun
 from .calling import Calls, backends_for, device_of, in_the_engines_terms, require_parameters, wanted
 

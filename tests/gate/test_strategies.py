@@ -1,4 +1,6 @@
-"""Strategies that raise, hang, or depend on more than their draws."""
+"""Strategies that raise, hang, starve, draw too much, or depend on more than their draws."""
+
+from xml.etree import ElementTree
 
 import pytest
 
@@ -77,7 +79,7 @@ def test_a_strategy_that_depends_on_outside_state_does_not_hold_on_a_few_cases(w
     write(gate=DEPENDS_ON_EARLIER_CALLS.format(calls_with_one_bound=1))
     (result,) = check(expect=2)
     assert result["status"] == "error"
-    assert "depends on something other than its draws" in result["note"]
+    assert "depends on outside state" in result["note"]
 
 
 def test_such_a_strategy_will_do_if_it_gives_all_the_cases(write, check):
@@ -104,3 +106,94 @@ def test_a_case_that_the_strategy_discards_is_no_mistake(write, check):
     )
     (result,) = check(expect=0)
     assert (result["status"], result["examples"]) == ("held", 100)
+
+
+@pytest.mark.parametrize(
+    "strategy",
+    ["st.integers(0, 10**6).filter(lambda n: n % 1000 == 7)", "st.integers().filter(lambda n: False)"],
+)
+def test_a_strategy_that_discards_nearly_everything_does_not_hold_on_the_rest(write, check, strategy):
+    write(
+        gate=f"""
+        @gate.law("a.counts", {{"n": {strategy}}})
+        def counts(n):
+            assert n + n == 2 * n
+        """
+    )
+    (result,) = check(expect=2)
+    assert "of 100 cases, since its strategy discards nearly all" in result["note"]
+
+
+def test_a_strategy_with_few_cases_holds_on_all_of_them(write, check):
+    write(
+        gate="""
+        @gate.law("a.counts", {"n": st.integers(0, 9).filter(lambda n: n % 2)})
+        def counts(n):
+            assert n + n == 2 * n
+        """
+    )
+    (result,) = check(expect=0)
+    assert (result["status"], result["examples"]) == ("held", 5)
+
+
+@pytest.mark.parametrize("value", ["random.randrange(10**6)", "int(numpy.random.randint(10**6))"])
+def test_a_global_generator_gives_each_case_other_values(write, check, value):
+    write(
+        gate=f"""
+        import random, numpy.random
+
+        @gate.law("a.counts", {{"n": st.builds(lambda: {value})}})
+        def counts(n):
+            assert n + n == 2 * n
+
+        @gate.law("b.small", {{"n": st.builds(lambda: {value})}})
+        def small(n):
+            assert n < 900_000
+        """
+    )
+    counts, small = check(expect=1)
+    assert (counts["status"], counts["examples"], small["status"]) == ("held", 100, "broken")
+
+
+SOME_ARE_TOO_LARGE = """
+@st.composite
+def chunks(draw):
+    count = 3 if draw(st.integers(1, 10)) <= {tenths} else 0
+    return [draw(st.integers()), *(len(draw(st.binary(min_size=4000, max_size=4000))) for _ in range(count))]
+
+@gate.law("a.counts", {{"sizes": chunks()}})
+def counts(sizes):
+    assert len(sizes) == 1
+"""
+
+
+def test_cases_that_are_too_large_to_draw_are_counted(write, bystander):
+    write(gate=SOME_ARE_TOO_LARGE.format(tenths=1))
+    output = " ".join(bystander("check", "--gate", "gate.py", expect=0).split())
+    assert "not compared: the case was too large for Hypothesis to draw, in " in output
+
+
+@pytest.mark.parametrize("tenths", [9, 10])
+def test_a_law_whose_cases_are_mostly_too_large_to_draw_is_an_error(write, check, tenths):
+    write(gate=SOME_ARE_TOO_LARGE.format(tenths=tenths))
+    (result,) = check(expect=2)
+    assert "too large for Hypothesis to draw" in result["note"]
+
+
+def test_an_error_keeps_the_finding_of_an_output_that_broke_before_it(write, check, here):
+    write(
+        gate="""
+        import itertools
+        calls = itertools.count()
+
+        @gate.law("a.pair", {"n": st.integers(1, 999).map(lambda n: n if next(calls) < 50 else 1 / 0)})
+        def pair(n):
+            assert {"first": 0, "second": n} == {"first": n, "second": n}
+        """
+    )
+    (result,) = check("--junit", "junit.xml", "--markdown", "report.md", expect=2)
+    assert (result["status"], len(result["findings"])) == ("error", 1)
+    assert "ZeroDivisionError" in result["note"]
+    assert (here / result["case"]).is_file()
+    assert {"failure", "error"} <= {part.tag for part in ElementTree.parse(here / "junit.xml").iter()}
+    assert all(text in (here / "report.md").read_text() for text in ("ZeroDivisionError", "first"))

@@ -49,7 +49,7 @@ def mark_known(entries: Sequence[Known], results: Sequence[Result]) -> None:
         own = sorted(
             (entry for entry in entries if covers(entry, result)), key=lambda entry: not entry.output
         )
-        if result.status == "broken":
+        if result.status != "held":
             for each in result.counterexamples:
                 each.known = next((entry for entry in own if entry.covers_output(each.finding.output)), None)
         _set_doubts_aside(result)
@@ -65,6 +65,8 @@ def _set_doubts_aside(result: Result) -> None:
         return
     reason = f"{result.target} {doubtful[0].finding.doubt}"
     result.counterexamples = [each for each in result.counterexamples if each not in doubtful]
+    if result.status == "error":
+        return
     if result.fails:
         result.note = f"not judged: {', '.join(each.finding.output for each in doubtful)}. {reason}"
     else:

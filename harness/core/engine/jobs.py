@@ -2,6 +2,8 @@
 
 import time
 from contextlib import closing
+from copy import deepcopy
+from dataclasses import replace
 
 from ..errors import CannotRun, Lacking, Unavailable, Unsupported
 from .case_verdicts import DiffJudge, Judge, LawJudge
@@ -23,14 +25,21 @@ def _search(job: Job, judge: Judge, on_finding: OnFinding) -> Result:
 
 
 def run_job(job: Job, on_finding: OnFinding = lambda result: None) -> Result:
+    """An error takes nothing from the findings that were confirmed before it."""
+    so_far = Result(job, "error")
+
+    def keep(result: Result) -> None:
+        nonlocal so_far
+        so_far = deepcopy(result)
+        on_finding(result)
+
     try:
         with closing(LawJudge(job) if job.declared.law else DiffJudge(job)) as judge:
-            return _search(job, judge, on_finding)
+            return _search(job, judge, keep)
     except Unavailable as reason:
         return Result(job, "unsupported", note=str(reason), obstacle="machine")
     except Unsupported as reason:
         return Result(job, "unsupported", note=str(reason))
     except CannotRun as error:
-        return Result(
-            job, "error", note=str(error), obstacle="lacking" if isinstance(error, Lacking) else None
-        )
+        obstacle = "lacking" if isinstance(error, Lacking) else None
+        return replace(so_far, job=job, status="error", note=str(error), obstacle=obstacle)

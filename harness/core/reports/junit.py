@@ -25,7 +25,7 @@ def _add_result(suite: Element, result: Result) -> None:
         message = f"{status}: {failure.what}: expected {failure.expected}, got {failure.actual}"
         body = "\n".join(finding_lines(result))
         _add(case, "failure" if result.fails else "skipped", body, message=message)
-    elif result.status == "error":
+    if result.status == "error":
         _add(case, "error", result.note or "", message=f"{status}: {result.note}")
     elif result.status == "unsupported":
         _add(case, "skipped", message=f"{status}: {result.note}")

@@ -31,8 +31,8 @@ def count(number: int, noun: str) -> str:
 
 
 def status_of(result: Result) -> str:
-    if result.status == "error" and result.obstacle == "time":
-        return "not run"
+    if result.status == "error":
+        return "not run" if result.obstacle == "time" else "error"
     if result.inherited:
         return "broken (inherited)"
     if result.known:

@@ -2,17 +2,38 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from enum import Enum
+from random import Random
 from typing import Any
 
 import hypothesis
 from hypothesis import strategies as st
-from hypothesis.errors import Flaky, FlakyStrategyDefinition, StopTest, UnsatisfiedAssumption
+from hypothesis.errors import Flaky, FlakyStrategyDefinition, StopTest, Unsatisfiable, UnsatisfiedAssumption
+from hypothesis.statistics import collector
 
 from ...errors import CannotRun
 from ..codec import encode
+from .seeding import seed_generators
 
 # Repeated and discarded cases do not count, so a search may need more than one round of draws.
 _MAX_ROUNDS = 10
+# A strategy with few draws may still have many cases, if it takes them from a global generator.
+_MAX_REPEATS_IN_A_ROW = 20
+
+
+class _Ending(Enum):
+    """Why a round of draws ended."""
+
+    FULL = "it has all its cases"
+    EXHAUSTED = "every possible draw was made"
+    STARVED = (
+        "its strategy discards nearly all that it draws. Build valid cases with `map` or `st.composite`, "
+        "in place of `filter` or `assume`"
+    )
+    INCONSISTENT = (
+        "what its strategy draws depends on outside state, such as `torch.randint` or a counter. "
+        "Draw such values from a strategy"
+    )
 
 
 class _Fails(Exception):
@@ -24,16 +45,6 @@ class _CannotDraw(BaseException):
 
     def __init__(self, error: BaseException) -> None:
         self.error = error
-
-
-@st.composite
-def _as_text(draw: st.DrawFn, strategy: st.SearchStrategy[Any]) -> str:
-    try:
-        return encode(draw(strategy))
-    except (StopTest, UnsatisfiedAssumption, FlakyStrategyDefinition):  # These are Hypothesis's to handle.
-        raise
-    except BaseException as error:
-        raise _CannotDraw(error) from None
 
 
 def _settings(**changes: Any) -> hypothesis.settings:
@@ -60,9 +71,24 @@ class Draws:
         self._examples = examples
         self._aimed = aimed
 
-    def _run(self, round: int, fails: Callable[[str], bool]) -> None:
+    def _draw(self, data: st.DataObject, on_too_large: Callable[[], None]) -> str:
+        try:
+            return encode(data.draw(self._strategy))
+        except StopTest:
+            # Hypothesis also stops a draw when a filter fails, and to keep a round's first cases small.
+            if 2 * data.conjecture_data.length > data.conjecture_data.max_length:
+                on_too_large()
+            raise
+        except (UnsatisfiedAssumption, FlakyStrategyDefinition):
+            raise
+        except BaseException as error:
+            raise _CannotDraw(error) from None
+
+    def _run(
+        self, round: int, fails: Callable[[str], bool], on_too_large: Callable[[], None] = lambda: None
+    ) -> _Ending:
         seed, phases = f"{self._seed} {round}", [hypothesis.Phase.generate, hypothesis.Phase.shrink]
-        backend = "hypothesis"
+        backend, seeds = "hypothesis", Random(seed)
         if self._aimed:
             # Loaded only here, so that a change in Hypothesis's backends cannot stop a user's own laws.
             from . import independent_draws
@@ -72,43 +98,55 @@ class Draws:
 
         @hypothesis.seed(seed)
         @_settings(max_examples=self._examples, backend=backend, phases=phases)
-        @hypothesis.given(_as_text(self._strategy))
-        def attempt(case: str) -> None:
-            if fails(case):
+        @hypothesis.given(st.data())
+        def attempt(data: st.DataObject) -> None:
+            seed_generators(seeds.getrandbits(32))  # Hypothesis gives every case the same seed.
+            if fails(self._draw(data, on_too_large)):
                 raise _Fails
 
+        statistics: dict[str, Any] = {}
         try:
-            attempt()
+            with collector.with_value(statistics.update):  # pyright: ignore[reportArgumentType]
+                attempt()
         except _CannotDraw as carried:
             raise carried.error from carried.error.__cause__
+        except Flaky:
+            return _Ending.INCONSISTENT
+        except Unsatisfiable:
+            return _Ending.STARVED
+        if "satisfied assumptions" in statistics["stopped-because"]:
+            return _Ending.STARVED
+        return _Ending.EXHAUSTED if statistics["stopped-because"] == "nothing left to do" else _Ending.FULL
 
-    def each(self, take: Callable[[int, str], None]) -> None:
+    def each(self, take: Callable[[int, str | None], None]) -> None:
         """Call `take(round, case)` with each distinct case, until the strategy has no new ones.
 
-        The search ends this process once it has enough cases, so whoever gets to the end has too few.
+        A case that is too large for Hypothesis to draw is None. Raises `CannotRun` if Hypothesis gives up
+        before there are `examples` cases.
         """
         seen: set[str] = set()
-        cut_short = False
-        for round in range(_MAX_ROUNDS):
+        endings: list[_Ending] = []
+        repeats = 0
+
+        def offer(case: str) -> bool:
+            nonlocal repeats
+            repeats = repeats + 1 if case in seen else 0
+            if case not in seen:
+                seen.add(case)
+                take(len(endings), case)
+            return False
+
+        while len(seen) < _MAX_ROUNDS * self._examples:
             count = len(seen)
-
-            def offer(case: str, round: int = round) -> bool:
-                if case not in seen:
-                    seen.add(case)
-                    take(round, case)
-                return False
-
-            try:
-                self._run(round, offer)
-            except Flaky:
-                cut_short = True
-            if len(seen) == count:
+            endings.append(self._run(len(endings), offer, lambda: take(len(endings), None)))
+            if endings[-1] is _Ending.EXHAUSTED:
+                if len(seen) == count and repeats >= _MAX_REPEATS_IN_A_ROW:
+                    break
+            elif len(seen) == count or len(endings) >= _MAX_ROUNDS:
                 break
-        if cut_short:
-            raise CannotRun(
-                "its strategy depends on something other than its draws, such as torch's random numbers or "
-                f"a counter, so Hypothesis gave up after case {len(seen)}. Draw such values from a strategy"
-            )
+        for ending in (_Ending.INCONSISTENT, _Ending.STARVED):
+            if ending in endings and len(seen) < self._examples:
+                raise CannotRun(f"it got {len(seen)} of {self._examples} cases, since {ending.value}")
 
     def shrink(self, round: int, failing: str, still_fails: Callable[[str], bool]) -> None:
         """Draw that round again as far as `failing`, then ask once about each smaller case."""
@@ -121,7 +159,7 @@ class Draws:
                 verdicts[case] = case == failing or still_fails(case)
             return verdicts[case]
 
-        with suppress(_Fails, Flaky):
+        with suppress(_Fails):
             self._run(round, fails)
 
 

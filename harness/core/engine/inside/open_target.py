@@ -21,19 +21,8 @@ from ...subjects import installed_package
 from ..codec import decode, encode
 from ..records import Declared, Opened, Outcome
 from .elsewhere import Elsewhere
-from .lazy_torch import seed_at_import
 from .loaded_gates import LoadedGates
-
-
-def seed_generators(seed: int = 0) -> None:
-    """A law may fill tensors at random, and must fail again when its case is replayed."""
-    random.seed(seed)
-    if numpy_random := sys.modules.get("numpy.random"):
-        numpy_random.seed(seed)
-    if torch := sys.modules.get("torch"):
-        torch.default_generator.manual_seed(seed)
-        if torch.cuda.is_initialized():
-            torch.cuda.manual_seed_all(seed)
+from .seeding import seed_at_import, seed_generators
 
 
 def _raise_objections(gates: LoadedGates, error: BaseException | None = None) -> None:
