@@ -76,10 +76,11 @@ class LawTests:
             pytest.skip(f"unsupported: {result.note}")
         mark_known([*self._known, *self._examined.contents.known], [result])
         if result.status == "error":
+            save_cases([result], DEFAULT_CASES)
             _fail(f"could not run: {result.note}", *(finding_lines(result) if result.fails else ()))
         self._examined.learn([result])
-        unmute_worsened([result], lambda jobs, *_: list(map(run_job, jobs)))
         if problems := [
+            *unmute_worsened([result], lambda jobs, *_: list(map(run_job, jobs))),
             *self._examined.not_imported(),
             *stale_entries(self._known, [result], [self._examined]),
         ]:

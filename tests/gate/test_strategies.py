@@ -142,7 +142,7 @@ def test_a_global_generator_gives_each_case_other_values(write, check, value):
         gate=f"""
         import random, numpy.random
 
-        @gate.law("a.counts", {{"n": st.builds(lambda: {value})}})
+        @gate.law("a.counts", {{"n": st.builds(lambda: {value}).filter(lambda n: n % 3 == 0)}})
         def counts(n):
             assert n + n == 2 * n
 
@@ -155,29 +155,21 @@ def test_a_global_generator_gives_each_case_other_values(write, check, value):
     assert (counts["status"], counts["examples"], small["status"]) == ("held", 100, "broken")
 
 
-SOME_ARE_TOO_LARGE = """
-@st.composite
-def chunks(draw):
-    count = 3 if draw(st.integers(1, 10)) <= {tenths} else 0
-    return [draw(st.integers()), *(len(draw(st.binary(min_size=4000, max_size=4000))) for _ in range(count))]
+def test_a_case_larger_than_hypothesis_allows_is_run(write, check):
+    write(
+        gate="""
+        @st.composite
+        def sizes(draw):
+            chunks = st.binary(min_size=4000, max_size=4000)
+            return [len(draw(chunks)) for _ in range(draw(st.sampled_from([0, 3])))]
 
-@gate.law("a.counts", {{"sizes": chunks()}})
-def counts(sizes):
-    assert len(sizes) == 1
-"""
-
-
-def test_cases_that_are_too_large_to_draw_are_counted(write, bystander):
-    write(gate=SOME_ARE_TOO_LARGE.format(tenths=1))
-    output = " ".join(bystander("check", "--gate", "gate.py", expect=0).split())
-    assert "not compared: the case was too large for Hypothesis to draw, in " in output
-
-
-@pytest.mark.parametrize("tenths", [9, 10])
-def test_a_law_whose_cases_are_mostly_too_large_to_draw_is_an_error(write, check, tenths):
-    write(gate=SOME_ARE_TOO_LARGE.format(tenths=tenths))
-    (result,) = check(expect=2)
-    assert "too large for Hypothesis to draw" in result["note"]
+        @gate.law("a.counts", {"sizes": sizes()})
+        def counts(sizes):
+            assert len(sizes) < 3
+        """
+    )
+    (result,) = check("--examples", 20, expect=1)
+    assert result["status"] == "broken"
 
 
 def test_an_error_keeps_the_finding_of_an_output_that_broke_before_it(write, check, here):
@@ -196,4 +188,25 @@ def test_an_error_keeps_the_finding_of_an_output_that_broke_before_it(write, che
     assert "ZeroDivisionError" in result["note"]
     assert (here / result["case"]).is_file()
     assert {"failure", "error"} <= {part.tag for part in ElementTree.parse(here / "junit.xml").iter()}
-    assert all(text in (here / "report.md").read_text() for text in ("ZeroDivisionError", "first"))
+    assert all(text in (here / "report.md").read_text() for text in ("ZeroDivisionError", "is broken"))
+
+
+def test_a_known_entry_excuses_nothing_where_the_search_of_the_base_ends_in_an_error(write, bystander):
+    write(
+        {
+            "old/lib.py": "def pair(n): return {'first': n + (n > 500), 'second': n}",
+            "new/lib.py": "def pair(n): return {'first': n + 1, 'second': n + 1}",
+            "known.txt": "a.pair",
+        },
+        gate="""
+        import itertools, lib
+        calls = itertools.count()
+
+        @gate.law("a.pair", {"n": st.integers(1, 999).map(lambda n: n if next(calls) < 50 else 1 / 0)})
+        def pair(n):
+            assert lib.pair(n) == {"first": n, "second": n}
+        """,
+    )
+    output = bystander("check", "new", "--base", "old", "--known", "known.txt", "--gate", "gate.py", expect=2)
+    assert "a.pair was not searched on the base: ZeroDivisionError" in output
+    assert "(known)" not in output

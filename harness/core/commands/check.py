@@ -73,7 +73,7 @@ def examine_base(base: Subject, warnings: list[str]) -> Examined:
 def unmute_worsened(results: Sequence[Result], run: RunJobs) -> list[str]:
     """Search the base, for each law that a known entry excuses and whose finding is not inherited.
 
-    Returns what there was no time for.
+    Returns the searches that an error or a lack of time left unfinished.
     """
     beside_a_base = (result for result in results if result.job.base and not result.base_note)
     worsened = [r for r in beside_a_base if any(c.known and not c.inherited for c in r.counterexamples)]
@@ -84,9 +84,10 @@ def unmute_worsened(results: Sequence[Result], run: RunJobs) -> list[str]:
     on_base = run(jobs)
     for result, old in zip(worsened, on_base, strict=True):
         unmute_if_worse(result, old)
-    return [
-        f"{old.label} was not searched on the base: {old.note}" for old in on_base if old.obstacle == "time"
+    unfinished = [
+        old for old in on_base if old.obstacle == "time" or (old.status == "error" and not old.obstacle)
     ]
+    return [f"{old.label} was not searched on the base: {old.note}" for old in unfinished]
 
 
 def _lost_since_base(results: Sequence[Result], run: RunJobs) -> list[str]:

@@ -76,7 +76,7 @@ def _set_doubts_aside(result: Result) -> None:
 def unmute_if_worse(result: Result, on_base: Result) -> None:
     """A known entry excuses what the base keeps. What the base breaks too may not get worse."""
     for each in result.counterexamples:
-        if each.known and not each.inherited and on_base.status == "broken":
+        if each.known and not each.inherited and on_base.counterexamples and on_base.status != "held":
             is_newly_listed = each.known.output and each.finding.output not in on_base.outputs
             if not is_newly_listed:
                 each.known = None

@@ -125,13 +125,10 @@ class Search:
         """Until the wanted number have run and one has checked something, or the strategy has no more."""
         goal = self._result.examples + self._wanted
 
-        def take(round: int, case: str | None) -> None:
-            if case is None:
-                self._tally.count_too_large()
-            else:
-                if len(self._small) < _SMALL_CASES_KEPT:
-                    self._small.append(case)
-                self._take(self._look_at(case), round)
+        def take(round: int, case: str) -> None:
+            if len(self._small) < _SMALL_CASES_KEPT:
+                self._small.append(case)
+            self._take(self._look_at(case), round)
             has_a_verdict = self._tally.checked_something or self._inherited or self._found
             is_done = has_a_verdict and (self._result.examples >= goal or self._is_out_of_time(_DRAWN_SHARE))
             is_hopeless = self._tally.unanswered > self._wanted > 1

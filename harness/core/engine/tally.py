@@ -6,8 +6,6 @@ from ....properties.kit.finding import Way
 from ..errors import CannotRun
 from .records import Outcome, Result
 
-_TOO_LARGE = "the case was too large for Hypothesis to draw"
-
 
 def _why_unanswered(outcome: Outcome) -> str | None:
     """The cause, and how to declare it. A case that the gate discarded with `assume` has none."""
@@ -63,13 +61,6 @@ class Tally:
                 self.checked_something = True
             for unit, size in outcome.sizes.items():
                 result.largest[unit] = max(size, result.largest.get(unit, 0))
-
-    def count_too_large(self) -> None:
-        self._tried += 1
-        self._why_unchecked = f"{_TOO_LARGE}. Draw a size and a seed, and build large inputs from them"
-        self._unanswered[self._why_unchecked] += 1
-        mark = f"not compared: {_TOO_LARGE}"
-        self._result.reached[mark] = self._result.reached.get(mark, 0) + 1
 
     def require_something_checked(self) -> None:
         if not self.checked_something:

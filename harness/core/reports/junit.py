@@ -22,7 +22,8 @@ def _add_result(suite: Element, result: Result) -> None:
     case = _add(suite, "testcase", classname=classname, name=name, time=result.seconds)
     status = wording.status_of(result)
     if failure := result.failure:
-        message = f"{status}: {failure.what}: expected {failure.expected}, got {failure.actual}"
+        found = f"{failure.what}: expected {failure.expected}, got {failure.actual}"
+        message = f"{wording.status_of_finding(result)}: {found}"
         body = "\n".join(finding_lines(result))
         _add(case, "failure" if result.fails else "skipped", body, message=message)
     if result.status == "error":

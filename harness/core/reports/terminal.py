@@ -24,7 +24,7 @@ def _show_subject(examined: Examined, label: str = "") -> None:
 
 
 def _show_title(result: Result) -> None:
-    say("", *fitted([wording.finding_title(result)]), style=STYLES[wording.status_of(result)])
+    say("", *fitted([wording.finding_title(result)]), style=STYLES[wording.status_of_finding(result)])
 
 
 def _show_finding(result: Result) -> None:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from ..commands.check import Report
 from ..commands.planning import Examined
@@ -40,6 +41,11 @@ def status_of(result: Result) -> str:
     if result.unstable:
         return "broken (unstable)" if result.status == "broken" else "unstable"
     return result.status
+
+
+def status_of_finding(result: Result) -> str:
+    """An error that ends a search leaves its earlier findings as they were."""
+    return status_of(replace(result, status="broken") if result.status == "error" else result)
 
 
 def verdict_of(results: Sequence[Result]) -> str:
@@ -134,7 +140,7 @@ def subject_lines(examined: Examined) -> list[str]:
 
 
 def finding_title(result: Result) -> str:
-    return f"{result.label} is {status_of(result)} on {result.subject} ({result.backend})"
+    return f"{result.label} is {status_of_finding(result)} on {result.subject} ({result.backend})"
 
 
 def findings(results: Sequence[Result]) -> list[Result]:

@@ -1,5 +1,6 @@
 """Has Hypothesis draw cases and shrink them. It never runs one, so a hang or a crash cannot stop it."""
 
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum
@@ -27,8 +28,8 @@ class _Ending(Enum):
     FULL = "it has all its cases"
     EXHAUSTED = "every possible draw was made"
     STARVED = (
-        "its strategy discards nearly all that it draws. Build valid cases with `map` or `st.composite`, "
-        "in place of `filter` or `assume`"
+        "its strategy discards nearly all that it draws. In place of `filter` or `assume`, "
+        "draw only valid cases, for example with `map` or `st.sampled_from`"
     )
     INCONSISTENT = (
         "what its strategy draws depends on outside state, such as `torch.randint` or a counter. "
@@ -71,22 +72,17 @@ class Draws:
         self._examples = examples
         self._aimed = aimed
 
-    def _draw(self, data: st.DataObject, on_too_large: Callable[[], None]) -> str:
+    def _draw(self, data: st.DataObject) -> str:
+        # Past its own limit, which is about 900 floats, Hypothesis drops a case without a word.
+        data.conjecture_data.max_length = sys.maxsize
         try:
             return encode(data.draw(self._strategy))
-        except StopTest:
-            # Hypothesis also stops a draw when a filter fails, and to keep a round's first cases small.
-            if 2 * data.conjecture_data.length > data.conjecture_data.max_length:
-                on_too_large()
-            raise
-        except (UnsatisfiedAssumption, FlakyStrategyDefinition):
+        except (StopTest, UnsatisfiedAssumption, FlakyStrategyDefinition):  # Hypothesis handles these.
             raise
         except BaseException as error:
             raise _CannotDraw(error) from None
 
-    def _run(
-        self, round: int, fails: Callable[[str], bool], on_too_large: Callable[[], None] = lambda: None
-    ) -> _Ending:
+    def _run(self, round: int, fails: Callable[[str], bool]) -> _Ending:
         seed, phases = f"{self._seed} {round}", [hypothesis.Phase.generate, hypothesis.Phase.shrink]
         backend, seeds = "hypothesis", Random(seed)
         if self._aimed:
@@ -101,28 +97,25 @@ class Draws:
         @hypothesis.given(st.data())
         def attempt(data: st.DataObject) -> None:
             seed_generators(seeds.getrandbits(32))  # Hypothesis gives every case the same seed.
-            if fails(self._draw(data, on_too_large)):
+            if fails(self._draw(data)):
                 raise _Fails
 
         statistics: dict[str, Any] = {}
         try:
-            with collector.with_value(statistics.update):  # pyright: ignore[reportArgumentType]
+            with collector.with_value(statistics.update), suppress(Unsatisfiable):  # pyright: ignore[reportArgumentType]
                 attempt()
         except _CannotDraw as carried:
             raise carried.error from carried.error.__cause__
         except Flaky:
             return _Ending.INCONSISTENT
-        except Unsatisfiable:
-            return _Ending.STARVED
         if "satisfied assumptions" in statistics["stopped-because"]:
             return _Ending.STARVED
         return _Ending.EXHAUSTED if statistics["stopped-because"] == "nothing left to do" else _Ending.FULL
 
-    def each(self, take: Callable[[int, str | None], None]) -> None:
+    def each(self, take: Callable[[int, str], None]) -> None:
         """Call `take(round, case)` with each distinct case, until the strategy has no new ones.
 
-        A case that is too large for Hypothesis to draw is None. Raises `CannotRun` if Hypothesis gives up
-        before there are `examples` cases.
+        Raises `CannotRun` if Hypothesis gives up before there are `examples` cases.
         """
         seen: set[str] = set()
         endings: list[_Ending] = []
@@ -138,8 +131,9 @@ class Draws:
 
         while len(seen) < _MAX_ROUNDS * self._examples:
             count = len(seen)
-            endings.append(self._run(len(endings), offer, lambda: take(len(endings), None)))
+            endings.append(self._run(len(endings), offer))
             if endings[-1] is _Ending.EXHAUSTED:
+                repeats += 1  # A filter may have left the round with no case at all.
                 if len(seen) == count and repeats >= _MAX_REPEATS_IN_A_ROW:
                     break
             elif len(seen) == count or len(endings) >= _MAX_ROUNDS:

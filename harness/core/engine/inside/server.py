@@ -172,8 +172,8 @@ class Server:
         seed = f"{job.settings.seed} {job.declared.law or job.declared.target} {first}"
         return Draws((law or target.snapshot).strategy(scope), seed, examples, target.aimed)
 
-    def draw(self, job: Job, examples: int, take: Callable[[int, str | None], None]) -> None:
-        """`take` gets each case, with the round in which it was drawn. One that is too large is None."""
+    def draw(self, job: Job, examples: int, take: Callable[[int, str], None]) -> None:
+        """`take` gets each case, with the round in which it was drawn."""
         self._draws(job, examples).each(take)
 
     def shrink(
